@@ -31,7 +31,8 @@ def test_the_demo_passes_when_installed_from(source, tmp_path):
         needed(shutil.which("git") and (ROOT / ".git").exists(), "git, with this checkout,")
         package = f"git+{ROOT.as_uri()}"
     run(uv, "venv", "--python", sys.executable, cwd=tmp_path)
-    run(uv, "pip", "install", package, cwd=tmp_path)
+    # Unless told where, uv installs into whatever UV_PYTHON or an active conda environment names.
+    run(uv, "pip", "install", "--python", ".venv", package, cwd=tmp_path)
     lakepact = tmp_path / ".venv/bin/lakepact"
     assert "Every step happened as told." in run(lakepact, "demo", cwd=tmp_path)
     for variable, url, extra in (
