@@ -121,7 +121,7 @@ def keep_house(shop: Shop, settings: Settings) -> None:
         for expire in (audit.expire, history.expire, usage.expire):
             expire(connection, catalog.now() - settings.audit_retention)
     system.start(shop)
-    purges.run(catalog)
+    purges.run(catalog, callers.CATALOG)
 
 
 class Server(uvicorn.Server):

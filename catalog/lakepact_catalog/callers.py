@@ -35,9 +35,9 @@ class AlreadyAnswered(Exception):
 @dataclass(frozen=True, slots=True)
 class Caller:
     actor: str
+    principal: Principal
     key: str | None = None
     fingerprint: str = ""
-    principal: Principal = ANYONE
     engine: str = "other"
 
     def keep_receipt(self, connection: Connection, outcome: Json, now: float) -> None:
@@ -52,7 +52,7 @@ class Caller:
         return row.outcome if row else None
 
 
-CATALOG = Caller("lakepact")  # for what the catalog does by itself
+CATALOG = Caller("lakepact", ANYONE)  # for what the catalog does by itself
 
 
 def check_may_change(caller: Caller, name: Path) -> None:

@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from lakepact_catalog.access.principals import ANYONE
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.governance import usage
 from tests.support import identity, lakes
@@ -98,7 +99,7 @@ def test_usage_is_counted_in_bounded_memory(embedded, monkeypatch):
     monkeypatch.setattr(usage, "MAX_WAITING", 10)
     meter = usage.Meter(embedded.shop.catalog.database)
     for number in range(25):
-        meter.count("table", Caller(f"user {number}"), "loads", 1)
+        meter.count("table", Caller(f"user {number}", ANYONE), "loads", 1)
     meter.save()
     with embedded.shop.catalog.database.read() as connection:
         assert (len(usage.of(connection, "table", 0)), meter.uncounted) == (10, 15)

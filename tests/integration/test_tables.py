@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.transforms import IdentityTransform
 
+from lakepact_catalog.callers import CATALOG
 from lakepact_catalog.undo import purges
 from tests.support.lakes import ORDERS, error, field, in_thread, new_schema, new_snapshot, ok, schema
 
@@ -387,7 +388,7 @@ def test_a_purge_deletes_the_tables_files_and_no_others(lake):
         table.append(ROWS)
         (lake.catalog.drop_table if name == "kept" else lake.catalog.purge_table)(f"sales.{name}")
     lake.clock.ahead = 8 * 86400
-    purges.run(lake.shop.catalog)
+    purges.run(lake.shop.catalog, CATALOG)
     left = {
         name: sum(each.is_file() for each in on_disk(table.location()).rglob("*"))
         for name, table in tables.items()

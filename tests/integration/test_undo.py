@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 from pyiceberg.types import LongType, StringType
 
+from lakepact_catalog.callers import CATALOG
 from lakepact_catalog.undo import purges, sweeps
 from tests.support.lakes import broken, error, ok
 
@@ -91,10 +92,10 @@ def test_a_drop_can_be_undone_until_its_grace_ends(lake, table):
     assert lake.cli("tag", "list", "sales.back.amount").out == "money\n"
     lake.catalog.load_table("sales.back").append(ROWS)
     lake.catalog.purge_table("sales.back")
-    purges.run(lake.shop.catalog)
+    purges.run(lake.shop.catalog, CATALOG)
     assert folder.exists()
     lake.clock.ahead = 7 * 86400 + 1
-    purges.run(lake.shop.catalog)
+    purges.run(lake.shop.catalog, CATALOG)
     assert not folder.exists()
     assert lake.cli("table", "undrop", "sales.back").status == 1
     assert lake.events("table.purged")[0]["data"]["purged"] is True
@@ -105,7 +106,7 @@ def test_a_table_that_is_registered_again_is_not_purged_with_its_old_self(lake, 
     lake.catalog.register_table("sales.again", table.metadata_location)
     assert lake.cli("table", "dropped", "--json").json == []
     lake.clock.ahead = 8 * 86400
-    purges.run(lake.shop.catalog)
+    purges.run(lake.shop.catalog, CATALOG)
     assert rows(lake, "sales.again") == ROWS.to_pydict()
     lake.catalog.drop_table("sales.again")
     assert lake.cli("table", "purge", "sales.again").status == 0

@@ -63,7 +63,7 @@ def on_events(batch: Batch) -> None:
             ):
                 _tell(
                     batch,
-                    Recipient(each.id, f"subscription {each.name}", resource=each.id),
+                    Recipient(each.id, f"subscription {each.name}", each.holder, resource=each.id),
                     event,
                     body,
                     event.id,
@@ -77,7 +77,7 @@ def _parties(batch: Batch, event: Event) -> Iterator[Recipient]:
     if isinstance(data, RunData) and verb == "requested":
         trigger = resources.lookup(batch.connection, batch.warehouse, "Trigger", data.trigger or "")
         if trigger and trigger.destination:
-            yield Recipient(trigger.id, f"trigger {trigger.name}", resource=trigger.id)
+            yield Recipient(trigger.id, f"trigger {trigger.name}", trigger.holder, resource=trigger.id)
     elif isinstance(data, RefusalData):
         for contract in sorted({each.contract for each in data.violations}):
             yield from _of_contract(batch, contract, data.signers, owner=True)

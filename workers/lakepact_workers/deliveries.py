@@ -30,12 +30,12 @@ _ROWS = jobs.jobs
 class Recipient:
     lane: str
     label: str
+    holder: str  # who must be allowed to see the event; empty for the contract's own channel
     resource: str | None = None  # looked up at each attempt, so that a corrected URL serves a retry
     sealed: str | None = None
-    holder: str = ""  # who must be allowed to see the event
 
     @classmethod
-    def at(cls, address: Address, who: str, vault: Vault, holder: str = "") -> "Recipient":
+    def at(cls, address: Address, who: str, vault: Vault, holder: str) -> "Recipient":
         destination = Destination.at(address)
         text = destination.model_dump_json()
         return cls(

@@ -12,6 +12,7 @@ from pydantic import Field
 from sqlalchemy import JSON, Column, Connection, ForeignKey, Index, Table, insert, select, update
 
 from lakepact_catalog import entries
+from lakepact_catalog.access.principals import ANYONE
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.errors import Invalid, Missing
@@ -167,9 +168,8 @@ def release(catalog: Catalog, caller: Caller, warehouse: Warehouse, identifier: 
     def mark(recording: Recording, _: list[Change]) -> None:
         _amend(recording, "run.released", caller, warehouse, identifier, {"released": True})
 
-    catalog.pipeline.commit(
-        Caller(caller.actor), warehouse, unpin, mark
-    )  # its holder may have lost access since
+    # The route has checked the right to release. The run's holder may have lost access to its inputs since.
+    catalog.pipeline.commit(Caller(caller.actor, ANYONE), warehouse, unpin, mark)
     with catalog.database.read() as connection:
         return find(connection, warehouse, identifier)
 

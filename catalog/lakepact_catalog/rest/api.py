@@ -238,9 +238,9 @@ def _caller(request: Request, principal: Principal) -> Caller:
         f"{request.headers.get('user-agent', '')[:100]} {request.headers.get('x-client-version', '')[:100]}"
     )
     if not principal.unrestricted:
-        return Caller(principal.name, principal=principal, engine=engine)
+        return Caller(principal.name, principal, engine=engine)
     claimed = "".join(filter(str.isprintable, unquote(request.headers.get(ACTOR_HEADER, "")[:600])))
-    return Caller(claimed[:200] or "anonymous", engine=engine)
+    return Caller(claimed[:200] or "anonymous", principal, engine=engine)
 
 
 def _keyed(caller: Caller, request: Request, content: bytes) -> Caller:

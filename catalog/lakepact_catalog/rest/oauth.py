@@ -103,7 +103,7 @@ def _proof(call: Call, form: dict[str, str]) -> Proof:
         return actor  # Java renews a token that has expired by showing its secret with it
     if actor and proof.principal.via:
         with call.catalog.database.write() as connection:
-            by = Caller(actor.principal.name)
+            by = Caller(actor.principal.name, actor.principal)
             audit.note(connection, by, call.catalog.now(), "token.exchanged", "", proof.principal.name)
     return proof
 

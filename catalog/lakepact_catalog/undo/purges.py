@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from lakepact_catalog import claims
 from lakepact_catalog.access import privileges
-from lakepact_catalog.callers import CATALOG, Caller
+from lakepact_catalog.callers import Caller
 from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.data import manifests
 from lakepact_catalog.data.results import Undecided
@@ -37,7 +37,7 @@ def run_soon(catalog: Catalog, caller: Caller, entry_id: str) -> None:
     purge.join(WAIT_SECONDS)
 
 
-def run(catalog: Catalog, caller: Caller = CATALOG, entry_id: str | None = None) -> None:
+def run(catalog: Catalog, caller: Caller, entry_id: str | None = None) -> None:
     """End the grace of one dropped table, or of all that are due. Doing one twice does no harm."""
     with catalog.database.read() as connection:
         waiting = dropped.due(connection, catalog.now(), entry_id)
