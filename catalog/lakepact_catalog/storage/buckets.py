@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from lakepact_catalog.errors import Unavailable
-from lakepact_catalog.storage import locations
+from lakepact_catalog.storage import ambient, locations
 from lakepact_catalog.storage.stores import (
-    OWN_IDENTITY,
     PUBLIC,
     SECRET,
     Listed,
@@ -19,15 +18,6 @@ from lakepact_catalog.storage.stores import (
     inside,
 )
 from lakepact_events.database import chunks
-
-_CREDENTIALS = (
-    {"s3.access-key-id", "s3.secret-access-key"},
-    {"adls.account-key"},
-    {"adls.sas-token"},
-    {"adls.tenant-id", "adls.client-id", "adls.client-secret"},
-    {"gcs.service-account-key"},
-    {"gcs.oauth2.token"},
-)
 
 
 class ObjectStore:
@@ -98,7 +88,9 @@ class ObjectStore:
     def _store(self) -> Any:
         options = self._options()
         if self._connected is None or self._connected[0] != options:
-            self._connected = (options, _obstore(self._root, options))
+            ambient.check_credentials(options)
+            with ambient.hidden_from_obstore(options):
+                self._connected = (options, _obstore(self._root, options))
         return self._connected[1]
 
     @contextmanager
@@ -123,11 +115,6 @@ def _obstore(root: str, options: Mapping[str, str]) -> Any:
     from obstore import store
 
     scheme, _, authority = root.split("/")[:3]
-    given = {name for name, value in options.items() if value}
-    if options.get(OWN_IDENTITY, "").lower() != "true" and not any(each <= given for each in _CREDENTIALS):
-        raise Unavailable(
-            f"It has no credentials. Give some, or set {OWN_IDENTITY}=true to use the server's own."
-        )
     names = PUBLIC | SECRET
     config: dict[str, Any] = {names[name]: value for name, value in options.items() if name in names}
     endpoint = config.get("endpoint") or config.get("base_url") or ""

@@ -11,6 +11,7 @@ import httpx
 import orjson
 
 from lakepact_catalog.errors import Invalid, Unavailable
+from lakepact_catalog.storage import ambient
 from lakepact_contracts.tables import Json
 from lakepact_events.database import require
 
@@ -54,17 +55,19 @@ def s3_policy(folders: Sequence[str], write: bool, partition: str = "aws") -> Js
 
 
 def aws_session(options: Options) -> Any:
-    """Without keys it falls back on the server's own identity, which the store has checked was asked for."""
+    """It has the server's own identity and settings only if the warehouse asks for them."""
+    ambient.check_credentials(options)
     return _aws_session(
-        *(options.get(f"s3.{key}") for key in ("access-key-id", "secret-access-key", "session-token"))
+        ambient.uses_server_identity(options),
+        *(options.get(f"s3.{key}") for key in ("access-key-id", "secret-access-key", "session-token")),
     )
 
 
 @lru_cache(maxsize=32)
-def _aws_session(key: str | None, secret: str | None, token: str | None) -> Any:
+def _aws_session(server_identity: bool, key: str | None, secret: str | None, token: str | None) -> Any:
     import botocore.session
 
-    session = botocore.session.Session()
+    session = botocore.session.Session() if server_identity else ambient.isolated_botocore_session()
     if key and secret:
         session.set_credentials(key, secret, token)
     return session
@@ -82,6 +85,7 @@ def _sts(session: Any, region: str, endpoint: str | None) -> Any:
 
 def _s3(options: Options, folders: Sequence[str], write: bool, who: str) -> list[dict[str, str]]:
     from botocore.exceptions import BotoCoreError, ClientError
+    from botocore.parsers import ResponseParserError
 
     role = options.get("s3.sts-role-arn", "")
     partition = role.split(":")[1] if role.startswith("arn:aws") else "aws"
@@ -93,7 +97,7 @@ def _s3(options: Options, folders: Sequence[str], write: bool, who: str) -> list
             Policy=orjson.dumps(s3_policy(folders, write, partition)).decode(),
             DurationSeconds=LIFETIME_SECONDS,
         )["Credentials"]
-    except (BotoCoreError, ClientError) as error:
+    except (BotoCoreError, ClientError, ResponseParserError) as error:
         code = getattr(error, "response", {}).get("Error", {}).get("Code") or type(error).__name__
         raise Unavailable(f"The storage's STS gave no credentials ({code})") from None
     config = {
