@@ -114,6 +114,56 @@ def test_sign_in_sign_refusal_notice_and_release(tab, provider, tmp_path, receiv
         assert httpx.get(root.url, cookies={cookie["name"]: cookie["value"]}).status_code == 303
 
 
+def test_a_grant_is_made_on_what_the_form_says(tab, provider, tmp_path):
+    with identity.secured(tmp_path, provider) as root:
+        root.create()
+        root.create("sales.secret")
+        page = sign_in(tab(), f"{root.url}/admin", "root")
+        page.get_by_label(re.compile("^On ")).fill("table:sales.orders")
+        page.get_by_label(re.compile("^To ")).fill("bob")
+        press(page, "Grant")
+        expect(page.get_by_role("status")).to_have_text("Granted.")
+        bob = root.user("bob")
+        bob.load()
+        error(bob.iceberg("GET", bob.path("sales.secret")), 404)
+
+        page.get_by_label(re.compile("^To ")).fill("carol")
+        page.get_by_label(re.compile("^On ")).fill("server")
+        page.keyboard.press("Enter")
+        page.wait_for_url("**/admin?*on=server*")
+        expect(page.get_by_role("region", name="Grants")).not_to_contain_text("carol")
+        expect(page.get_by_label(re.compile("^To "))).to_have_value("carol")
+        press(page, "Revoke")
+        expect(page.get_by_role("alert")).to_contain_text("without an administrator")
+
+
+def test_choosing_a_warehouse_switches_to_it_at_once(tab, embedded, tmp_path):
+    assert embedded.cli("warehouse", "create", "second", "--location", tmp_path / "second").status == 0
+    page = tab()
+    page.goto(f"{embedded.url}/admin")
+    page.locator("header").get_by_text("Warehouse: default").click()
+    page.locator("header").get_by_role("link", name="second").click()
+    press(page, "Admin", "link")
+    expect(page.locator("header")).to_contain_text("Warehouse: second")
+    expect(page.get_by_label(re.compile("^On "))).to_have_value("warehouse:second")
+
+
+def test_a_contract_that_was_edited_after_its_check_is_checked_again(tab, embedded):
+    embedded.create()
+    page = tab()
+    page.goto(f"{embedded.url}/contract/edit")
+    page.get_by_label("Contract YAML").fill(lakes.contract())
+    press(page, "Check")
+    expect(page.get_by_role("button", name="Apply")).to_be_visible()
+    page.get_by_label("Contract YAML").fill(lakes.contract(version="2.0.0"))
+    press(page, "Apply")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was applied")
+    error(embedded.manage("GET", "contracts/orders"), 404)
+    press(page, "Apply")
+    expect(page.locator("h1")).to_have_text("Contract orders")
+    assert ok(embedded.manage("GET", "contracts/orders"))["version"] == "2.0.0"
+
+
 def test_names_with_html_and_quotes_show_as_text(tab, embedded):
     lake, name = embedded, f"sales.{NASTY}"
     lake.create(["sales", NASTY], schema(field(1, NASTY, doc=NASTY), field(2, "other")))

@@ -1,6 +1,6 @@
 """The pages for warehouses and grants."""
 
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from lakepact.console.visits import Visit, page
 from lakepact_catalog.errors import Invalid
@@ -17,6 +17,8 @@ def admin(visit: Visit) -> Response:
 @page("POST", "/admin/grants")
 def change_grant(visit: Visit) -> Response:
     step, body = visit.given("step"), {key: visit.given(key).strip() for key in ("to", "privilege", "on")}
+    if step == "show":
+        return RedirectResponse(visit.link("admin", on=body["on"], to=body["to"]), 303)
     visit.ask(
         access.revoke_grant if step == "revoke" else access.add_grant, body | {"warehouse": visit.warehouse}
     )

@@ -1,5 +1,6 @@
 """The pages for contracts, and for a commit that one refused."""
 
+import hashlib
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -110,16 +111,23 @@ def edit(visit: Visit) -> Response:
         source = visit.ask(contracts.contract_source, contract=visit.given("id")).source
     elif visit.given("table"):
         source = visit.ask(contracts.draft_contract, table=visit.given("table")).source
-    return visit.show("edit", source=source, namespace="", plan=None, problems=(), clauses=(), refusal=None)
+    return visit.show(
+        "edit", source=source, namespace="", checked="", plan=None, problems=(), clauses=(), refusal=None
+    )
 
 
 @page("POST", "/contract/edit")
 def check_or_apply(visit: Visit) -> Response:
     source, namespace = visit.given("source").replace("\r\n", "\n"), visit.given("namespace").strip()
     body, plan, refusal = {"source": source, "namespace": namespace or None}, None, None
+    checked = hashlib.sha256(f"{namespace}\n{source}".encode()).hexdigest()
     try:
         if visit.given("step") == "apply":
-            return visit.go("contract", "apply", id=visit.ask(contracts.apply_contract, body).contract.id)
+            if visit.given("checked") == checked:
+                return visit.go("contract", "apply", id=visit.ask(contracts.apply_contract, body).contract.id)
+            refusal = (
+                "Nothing was applied, because the text has changed since its check. This is the new check."
+            )
         plan = visit.ask(contracts.plan_contract, body)
     except CatalogError as error:  # shown beside the text, so that none of it is lost
         refusal = None if error.kind == "InvalidContractException" else error.message
@@ -129,6 +137,7 @@ def check_or_apply(visit: Visit) -> Response:
         "edit",
         source=source,
         namespace=namespace,
+        checked=checked,
         plan=plan,
         problems=reading.problems,
         clauses=clauses,
