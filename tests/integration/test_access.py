@@ -1,6 +1,7 @@
 """Who may do what. Each test runs on the built-in authorizer, on both databases, and on OpenFGA."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -101,6 +102,57 @@ def test_a_creator_owns_and_grants_do_not_outlive_their_namespace(root):
     root.create("own.t")
     error(carol.iceberg("GET", carol.path("own.t")), 404)
     error(root.try_grant("read", "namespace:later", "carol"), 404)
+
+
+def signed_in_client(root, name):
+    secret = ok(root.http.post("/management/v1/clients", json={"name": name}))["client_secret"]
+    form = {"grant_type": "client_credentials", "client_id": name, "client_secret": secret}
+    return Lake(root.url, token=ok(root.http.post("/catalog/v1/oauth/tokens", data=form))["access_token"])
+
+
+def test_the_last_administrator_cannot_be_removed(root):
+    def refused(response):
+        assert "without an administrator" in error(response, 409)
+
+    root.grant("own", "server", "role:empty")
+    root.grant("own", "server", "client:nonexistent")
+    refused(root.try_grant("own", "server", "root", "grants/revoke"))
+
+    root.grant("own", "server", "role:admins")
+    root.grant("member", "role:admins", "root")
+    root.revoke("own", "server", "root")
+    refused(root.try_grant("member", "role:admins", "root", "grants/revoke"))
+    refused(root.try_grant("own", "server", "role:admins", "grants/revoke"))
+
+    robot = signed_in_client(root, "robot")
+    root.grant("member", "role:admins", "client:robot")
+    root.revoke("member", "role:admins", "root")
+    refused(robot.http.delete("/management/v1/clients/robot"))
+    robot.grant("own", "server", "root")
+    ok(root.http.delete("/management/v1/clients/robot"))
+    refused(root.try_grant("own", "server", "root", "grants/revoke"))
+
+
+def test_administrators_who_resign_together_leave_one(root):
+    admins = {"root": root} | {name: root.user(name) for name in ("alice", "bob", "carol")}
+    for name in ("alice", "bob", "carol"):
+        root.grant("own", "server", name)
+
+    def resign(name):
+        return admins[name].try_grant("own", "server", name, "grants/revoke").status_code
+
+    with ThreadPoolExecutor(len(admins)) as pool:
+        statuses = dict(zip(admins, pool.map(resign, admins), strict=True))
+    assert sorted(statuses.values()) == [200, 200, 200, 409]
+    ok(admins[max(statuses, key=statuses.get)].try_grant("own", "server", "root"))
+
+
+def test_a_client_that_is_created_twice_at_once_gets_one_secret(root):
+    def create(_):
+        return root.http.post("/management/v1/clients", json={"name": "robot"}).status_code
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(create, range(8))) == [201] + [409] * 7
 
 
 def test_a_transaction_needs_every_table_and_a_refusal_is_not_told_to_outsiders(root):

@@ -1,6 +1,6 @@
 """Who may change grants and clients, and why does someone have the access that they have?"""
 
-from lakepact_catalog.access import people, principals
+from lakepact_catalog.access import administrators, people, principals
 from lakepact_catalog.access.places import Place
 from lakepact_catalog.access.principals import Principal
 from lakepact_catalog.access.privileges import GIVEN_BY, GRANTABLE, SERVER, Grant, Privilege, Target
@@ -25,6 +25,9 @@ def change(
     grant = Grant(subject, privilege, target)
     with catalog.log.recording() as recording:
         _check_exists(catalog, recording, place)
+        if not add and place.governed_by is SERVER:
+            administrators.lock(recording.connection)
+            administrators.check_one_remains(recording.connection, gate, grant)
         changed = (gate.authorizer.add if add else gate.authorizer.remove)(recording.connection, grant)
         if changed:
             _emit(recording, "added" if add else "removed", caller, place, grant)
@@ -70,6 +73,7 @@ def set_client(catalog: Catalog, caller: Caller, name: str, verb: str) -> str:
     """`verb` is created, rotated or deleted. Returns the new secret."""
     catalog.gate.require(caller.principal, "own", SERVER)
     with catalog.log.recording() as recording:
+        administrators.lock(recording.connection)
         digest = people.digest(recording.connection, name)
         if verb == "created" and digest is not None:
             raise Exists(f"Client {name} exists, or did. A name is not used twice, as its grants outlive it.")
@@ -78,6 +82,7 @@ def set_client(catalog: Catalog, caller: Caller, name: str, verb: str) -> str:
         _emit_client(recording, verb, caller, name)
         if verb != "deleted":
             return people.set_secret(recording.connection, name, catalog.now())
+        administrators.check_one_remains(recording.connection, catalog.gate, f"client:{name}")
         people.retire(recording.connection, name, catalog.now())
         return ""
 

@@ -11,7 +11,7 @@ from sqlalchemy import JSON, Boolean, Column, Connection, Double, Integer, Table
 from lakepact_catalog.access.principals import Principal
 from lakepact_catalog.errors import Invalid
 from lakepact_contracts.durations import DAY
-from lakepact_events.database import Database, Key, insert_new, metadata, put
+from lakepact_events.database import Database, Key, insert_new, metadata, put, upsert
 
 GROUP_MEMORY_SECONDS = 30 * DAY
 MIN_SECRET = 24
@@ -74,9 +74,13 @@ def note(connection: Connection, principal: Principal, now: float) -> None:
 
 
 def set_address(connection: Connection, actor: str, sealed: str, chosen: bool) -> None:
-    kept = select(addresses.c.chosen).where(addresses.c.actor == actor)
-    if chosen or not connection.execute(kept).scalar():
-        put(connection, addresses, actor=actor, address=sealed, chosen=chosen)
+    """An address from a token never replaces one that was chosen."""
+    values = {"address": sealed, "chosen": chosen}
+    statement = upsert(connection, addresses).values(actor=actor, **values)
+    replaceable = None if chosen else ~addresses.c.chosen
+    connection.execute(
+        statement.on_conflict_do_update(index_elements=["actor"], set_=values, where=replaceable)
+    )
 
 
 def address(connection: Connection, actor: str) -> str | None:
