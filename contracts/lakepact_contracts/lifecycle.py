@@ -116,8 +116,9 @@ def revise(agreement: Agreement | None, contract: Contract, now: float) -> Agree
     if ending:
         return terminate(agreement, now)
     notice = agreement.notice
-    if contract == agreement.contract:
-        return agreement  # a pipeline that applies every file again must not withdraw a notice
+    if _restates(agreement.contract, contract):
+        # A pipeline that applies every file again must not withdraw a notice.
+        return replace(agreement, contract=contract)
     if notice and notice.successor is None:
         if agreement.relying_on(taken_away(agreement.contract, contract)):
             advice = f"Withdraw that notice first: lakepact contract withdraw {contract.id}"
@@ -207,6 +208,13 @@ def override(agreement: Agreement, by: str, reason: str, now: float) -> Agreemen
     if not reason.strip():
         raise StepRefused("An override needs a reason. Every signer will read it.")
     return replace(agreement, override=Override(by, reason.strip(), now + OVERRIDE_SECONDS))
+
+
+def _restates(current: Contract, contract: Contract) -> bool:
+    """Whether it is the version in force, with no change to a promise."""
+    return (contract.version, contract.status) == (current.version, current.status) and not (
+        taken_away(current, contract) or taken_away(contract, current)
+    )
 
 
 def _give_notice(agreement: Agreement, successor: Contract | None, now: float) -> Agreement:

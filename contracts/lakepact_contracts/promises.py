@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Literal
 
@@ -187,7 +187,7 @@ class TablePromises:
 class Clause:
     """One statement of a contract, and what the catalog does about it."""
 
-    line: int
+    line: int = field(compare=False)
     table: str
     column: str
     text: str
@@ -207,6 +207,8 @@ class Channel:
 
 @dataclass(frozen=True, slots=True)
 class Contract:
+    """Contracts are equal if they mean the same, wherever and in whichever order their files say it."""
+
     id: str
     version: str
     status: Status
@@ -217,6 +219,22 @@ class Contract:
     support: tuple[Channel, ...] = ()
     clauses: tuple[Clause, ...] = ()
 
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Contract) and self._meaning() == other._meaning())
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.version))
+
+    def _meaning(self) -> dict[str, object]:
+        tables = {table.name: _without_order(table) for table in self.tables}
+        return _without_order(self) | {"tables": tables}
+
     def table(self, name: Path) -> TablePromises | None:
         wanted = caseless_path(name)
         return next((table for table in self.tables if caseless_path(table.name) == wanted), None)
+
+
+def _without_order(promises: Contract | TablePromises) -> dict[str, object]:
+    """Returns the fields by name, with each tuple as a set."""
+    values = {each.name: getattr(promises, each.name) for each in fields(promises)}
+    return {name: set(value) if isinstance(value, tuple) else value for name, value in values.items()}

@@ -1,4 +1,7 @@
+import json
+
 import pytest
+from ruamel.yaml import YAML
 
 from lakepact_contracts.durations import DAY
 from tests.support.lakes import ORDERS, PROMISED, broken, contract, error, in_thread, new_schema, ok, without
@@ -54,6 +57,74 @@ def test_the_commit_path_reads_the_clock_itself(database_url, tmp_path):
         lake.clock.ahead = 7 * DAY
         ok(lake.commit(without("amount")))
         assert lake.cli("contract", "show", "orders", "--json").json["status"] == "retired"
+
+
+def with_keys_reversed(source):
+    def reverse(node):
+        if isinstance(node, dict):
+            return {key: reverse(value) for key, value in reversed(node.items())}
+        return [reverse(item) for item in node] if isinstance(node, list) else node
+
+    return json.dumps(reverse(YAML(typ="safe").load(source)), indent=1)
+
+
+def test_a_file_that_means_the_same_is_the_same_contract(signed):
+    terms = {"sla": "[{property: noticePeriod, value: 7, unit: d}]"}
+    signed.apply(**terms)
+    notice = signed.apply(LESS, version="2.0.0", **terms)["contract"]["notice"]
+    announced = steps(signed)
+    for version, properties in (("1.0.0", PROMISED), ("2.0.0", LESS)):
+        source = contract(properties, version=version, **terms)
+        for variant in (
+            f"# A comment\n\n{source}",
+            "\ufeff" + source.replace("\n", "\r\n"),
+            source.replace("order_id", '"order_id"').replace(version, f"'{version}'"),
+            with_keys_reversed(source),
+        ):
+            applied = ok(signed.manage("POST", "contracts", {"source": variant}))
+            assert (applied["changed"], applied["warnings"]) == (False, [])
+            assert applied["contract"]["notice"] == notice
+            assert ok(signed.manage("GET", f"contracts/orders/source?version={version}"))["source"] == variant
+    assert steps(signed) == announced
+    lines = signed.cli("contract", "show", "orders", "--source").out.splitlines()
+    clauses = ok(signed.manage("GET", "contracts/orders"))["clauses"]
+    line = next(clause["line"] for clause in clauses if clause["column"] == "amount")
+    assert "amount" in "".join(lines[line - 1 : line + 2])
+
+
+def test_a_cosmetic_change_to_the_version_in_force_leaves_its_notice_running(signed):
+    notice = signed.apply(LESS, version="2.0.0")["contract"]["notice"]
+    applied = signed.apply(team="{name: new-team}")["contract"]
+    assert (applied["owner"], applied["notice"]) == ("new-team", notice)
+
+
+def test_a_revision_that_displaces_a_waiting_one_says_so_and_tells_the_signers(signed, receiver):
+    signed.step("sign", consumer="finance", columns=["amount"], notify=f"{receiver.url}/finance")
+    signed.apply(LESS, version="2.0.0")
+    (warning,) = signed.apply(LESS, version="2.0.1")["warnings"]
+    assert "replaces version 2.0.0" in warning
+    assert (
+        "replaces version 2.0.0" in receiver.hears("finance", "contract.deprecated", 2).json["data"]["reason"]
+    )
+
+    source = contract(PROMISED + "- {name: note}", version="1.1.0")
+    (warning,) = ok(signed.manage("POST", "plans", {"source": source}))["warnings"]
+    assert "replaces version 2.0.1" in warning
+    assert "notice is withdrawn" in warning
+    applied = ok(signed.manage("POST", "contracts", {"source": source}))
+    assert (applied["warnings"], applied["contract"]["notice"]) == ([warning], None)
+    assert receiver.hears("finance", "contract.reinstated").json["data"]["reason"] == warning
+
+
+def test_a_new_signer_under_an_old_name_does_not_keep_the_old_address(signed, receiver):
+    signed.step("sign", consumer="ml", notify=f"{receiver.url}/old")
+    signed.step("release", consumer="ml")
+    signed.step("sign", consumer="ml")
+    signed.step("sign", consumer="geo", notify=f"{receiver.url}/geo")
+    signed.step("terminate")
+    receiver.hears("geo", "contract.deprecated")
+    deliveries = ok(signed.manage("GET", "deliveries"))["deliveries"]
+    assert len([each for each in deliveries if each["type"] == "lakepact.contract.deprecated"]) == 1
 
 
 def test_a_revision_waits_only_for_those_whom_it_affects(signed):

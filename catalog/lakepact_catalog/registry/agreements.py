@@ -22,6 +22,7 @@ from sqlalchemy import (
     delete,
     insert,
     select,
+    update,
 )
 
 from lakepact_catalog import identifiers
@@ -155,6 +156,11 @@ def save(connection: Connection, warehouse: Warehouse, held: Held) -> None:
 
 
 def save_contact(connection: Connection, agreement_id: str, signature: Signature) -> None:
+    """A signature without an address also ends that of an earlier signer with the same name."""
+    if not signature.notify:
+        same = (contacts.c.agreement_id == agreement_id, contacts.c.consumer == caseless(signature.consumer))
+        connection.execute(delete(contacts).where(*same))
+        return
     put(
         connection,
         contacts,
@@ -188,9 +194,18 @@ def steps(connection: Connection, agreement_id: str) -> list[tuple[float, Json]]
 
 def source(connection: Connection, agreement_id: str, version: str) -> str | None:
     """The file that was last applied under a version number."""
+    wanted = _step_with_source(connection, agreement_id, version)
+    return connection.execute(select(history.c.source).where(history.c.id == wanted)).scalar()
+
+
+def replace_source(connection: Connection, agreement_id: str, version: str, text: str) -> None:
+    wanted = _step_with_source(connection, agreement_id, version)
+    connection.execute(update(history).where(history.c.id == wanted).values(source=text))
+
+
+def _step_with_source(connection: Connection, agreement_id: str, version: str) -> int | None:
     applied = (history.c.agreement_id == agreement_id, history.c.source.is_not(None))
     query = select(history.c.id, history.c.step).where(*applied).order_by(history.c.id.desc())
-    wanted = next(
+    return next(
         (row.id for row in connection.execute(query).all() if row.step["source_version"] == version), None
     )
-    return connection.execute(select(history.c.source).where(history.c.id == wanted)).scalar()

@@ -253,4 +253,7 @@ def _outcome(before: Agreement | None, after: Agreement, fit: Fit) -> Outcome:
             problem = revisions.version_problem(
                 before.contract.version, fit.contract.version, revisions.needed_bump(found)
             )
-    return Outcome(after, after != before, found, affected, problem, fit.mismatches, list(fit.warnings))
+    warnings = list(fit.warnings)
+    if displaced := steps.displacement(before, after):
+        warnings.append(displaced)
+    return Outcome(after, after != before, found, affected, problem, fit.mismatches, warnings)

@@ -18,7 +18,7 @@ from lakepact_contracts import lifecycle
 from lakepact_contracts.lifecycle import Agreement, StepRefused
 from lakepact_contracts.names import Path, dotted
 from lakepact_contracts.promises import Contract
-from lakepact_contracts.refusals import Breach
+from lakepact_contracts.refusals import Breach, moment
 from lakepact_contracts.revisions import taken_away
 from lakepact_events.log import Recording
 from lakepact_events.types import ContractData
@@ -68,8 +68,11 @@ def take(
     if after != stored:
         agreements.save(connection, warehouse, saved)
         for signature in set(after.signatures) - set(stored.signatures if stored else ()):
-            if signature.notify:
-                agreements.save_contact(connection, saved.id, signature)
+            agreements.save_contact(connection, saved.id, signature)
+    elif step.source and _is_file_of_its_version(after, step.source[0]):
+        # Nothing is announced, but the stored file and the clauses' line numbers follow the new wording.
+        agreements.save(connection, warehouse, saved)
+        agreements.replace_source(connection, saved.id, step.source[0].version, step.source[1])
     herald = _Herald(recording, warehouse, saved.id, tables, now)
     if stored and before and before != stored:
         herald.tell(
@@ -93,6 +96,29 @@ def use_override(
 
     details = {"reason": granted.reason, "violations": subjects.violations(breaches)}
     take(recording, caller, warehouse, Step(breaches[0].contract.id, use, "broken", details), lambda: now)
+
+
+def displacement(before: Agreement | None, after: Agreement) -> str | None:
+    """Says what became of the revision that was waiting, if applying a file has discarded it."""
+    if before is None or before.notice is None or (waiting := before.notice.successor) is None:
+        return None
+    if waiting in (after.contract, after.notice.successor if after.notice else None):
+        return None
+    outcome = (
+        f"Notice now runs until {moment(after.notice.deadline)}"
+        if after.notice
+        else "Its notice is withdrawn"
+    )
+    return (
+        f"The new file replaces version {waiting.version}, "
+        f"which was to take effect at {moment(before.notice.deadline)}. {outcome}."
+    )
+
+
+def _is_file_of_its_version(agreement: Agreement, contract: Contract) -> bool:
+    """A waiting revision may have kept the number of the version in force. The number then means the revision."""
+    waiting = agreement.notice.successor if agreement.notice else None
+    return contract == (waiting if waiting and waiting.version == contract.version else agreement.contract)
 
 
 def _consequences(before: Agreement | None, after: Agreement) -> Iterator[str]:
@@ -127,7 +153,13 @@ class _Herald:
             for table in each.tables
         ]
         source = step.source
-        for verb in filter(None, (step.verb, *_consequences(before, after))):
+        verbs = [step.verb, *_consequences(before, after)]
+        details = step.details
+        if source and (reason := displacement(before, after)):
+            details = {**details, "reason": reason}
+            if after.notice is None and after.standing == "accepted":
+                verbs.append("reinstated")
+        for verb in filter(None, verbs):
             facts = {
                 "contract": after.contract.id,
                 "version": after.contract.version,
@@ -136,7 +168,7 @@ class _Herald:
                 "signers": sorted({signer for state in states for signer in state.signers}),
                 "step": str(uuid.uuid4()),
                 **_notice(after),
-                **step.details,
+                **details,
                 **_dismissal(after, step),
             }
             told = ContractData(**facts, actor=caller.actor).model_dump(mode="json", exclude_defaults=True)
