@@ -4,6 +4,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from sqlalchemy.exc import IntegrityError
 from lakepact_catalog.access import privileges
 from lakepact_catalog.access.privileges import Target
 from lakepact_catalog.callers import Caller
-from lakepact_catalog.errors import Conflict, Exists, Invalid, Missing, Unavailable
+from lakepact_catalog.errors import Conflict, Exists, Invalid, LostRace, Missing, Unavailable
 from lakepact_catalog.storage import locations, signing, stores, vending
 from lakepact_catalog.storage.buckets import ObjectStore
 from lakepact_catalog.storage.folders import LocalStore
@@ -27,6 +28,7 @@ from lakepact_events.types import WarehouseData
 DEFAULT = "default"
 CACHE_SECONDS = 1.0  # how long another server may take to notice new storage options
 
+_UPDATE_ATTEMPTS = 20
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,62}")
 # A warehouse's name is its prefix in a URL, and the default warehouse is also served without one.
 _RESERVED = {"config", "namespaces", "oauth", "tables", "transactions", "views"}
@@ -143,7 +145,18 @@ class Warehouses:
             _emit(recording, "created", warehouse, caller)
         return self.find(name)
 
-    def change_options(self, caller: Caller, old: Warehouse, changes: Mapping[str, str | None]) -> Warehouse:
+    def change_options(
+        self, caller: Caller, warehouse: Warehouse, changes: Mapping[str, str | None]
+    ) -> Warehouse:
+        """The storage is probed outside the transaction, so this starts again if another update came first."""
+        for _ in range(_UPDATE_ATTEMPTS):
+            if (current := self.by_id(warehouse.id)) is None:
+                raise Missing("Warehouse", warehouse.name)
+            with suppress(LostRace):
+                return self._change_options(caller, current, changes)
+        raise Conflict(f"Warehouse {warehouse.name} changed {_UPDATE_ATTEMPTS} times meanwhile. Try again.")
+
+    def _change_options(self, caller: Caller, old: Warehouse, changes: Mapping[str, str | None]) -> Warehouse:
         given = {name: value for name, value in changes.items() if value is not None}
         options = {name: value for name, value in old.options.items() if name not in changes}
         moved = any(name.endswith(("endpoint", "host")) for name in changes)
@@ -156,6 +169,9 @@ class Warehouses:
         probe(new)
         with self._log.recording() as recording:
             old.lock(recording.connection)
+            stored = select(warehouses.c.options).where(warehouses.c.id == old.id)
+            if recording.connection.execute(stored).scalar_one() != old.options:
+                raise LostRace
             recording.connection.execute(
                 update(warehouses).where(warehouses.c.id == old.id).values(options=options)
             )

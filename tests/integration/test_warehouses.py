@@ -163,6 +163,25 @@ def test_storage_is_checked_and_its_secrets_are_never_shown(lake, minio, monkeyp
         assert cause in lake.cli("warehouse", "update", "second", "-o", option).err
 
 
+def test_concurrent_updates_of_a_warehouse_are_all_kept(lake, minio):
+    ok(create(lake, f"s3://lake/{uuid.uuid4()}", minio.options))
+    changes = {"s3.path-style-access": "true", "s3.sts-role-arn": "arn:x", "use-server-identity": "false"}
+
+    def update(server, name, value):
+        return ok(server.http.patch("/management/v1/warehouses/second", json={"options": {name: value}}))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda name: update(lake, name, changes[name]), changes))
+    assert changes.items() <= ok(lake.http.get("/management/v1/warehouses/second"))["options"].items()
+
+    with lakes.in_thread(
+        lake.data, database_url=lake.shop.catalog.database.engine.url.render_as_string()
+    ) as other:
+        ok(other.http.get("/management/v1/warehouses/second"))  # which it now has in its cache
+        update(lake, "s3.sts-role-arn", "arn:y")
+        assert update(other, "use-server-identity", None)["options"]["s3.sts-role-arn"] == "arn:y"
+
+
 def test_the_servers_own_identity_is_never_used_unasked(embedded, monkeypatch):
     for name in ("S3Store", "GCSStore", "AzureStore"):
         monkeypatch.setattr(f"obstore.store.{name}", None)  # so that nothing is called, even if this fails

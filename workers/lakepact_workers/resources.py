@@ -73,8 +73,11 @@ def listed(connection: Connection, warehouse: Warehouse, kind: Kind) -> list[Sto
     return [Stored(*row) for row in connection.execute(_of(warehouse, kind).order_by(resources.c.key))]
 
 
-def lookup(connection: Connection, warehouse: Warehouse, kind: Kind, name: str) -> Stored | None:
+def lookup(
+    connection: Connection, warehouse: Warehouse, kind: Kind, name: str, lock: bool = False
+) -> Stored | None:
     query = _of(warehouse, kind).where(resources.c.key == name.lower())
+    query = query.with_for_update() if lock else query
     row = connection.execute(query).first() if name.isprintable() else None
     return Stored(*row) if row else None
 
@@ -93,10 +96,12 @@ def apply(
     holder: str,
     now: float,
 ) -> tuple[str, Literal["created", "updated", "unchanged"]]:
-    """Applying a subscription also turns it on again after a 410. A paused trigger stays paused."""
-    warehouse.lock(connection)
+    """Applying a subscription also turns it on again after a 410. A paused trigger stays paused.
+
+    The warehouse must be locked.
+    """
     old, spec = (
-        lookup(connection, warehouse, given.kind, given.name),
+        lookup(connection, warehouse, given.kind, given.name, lock=True),
         given.model_dump(exclude={"to"}, exclude_none=True),
     )
     paused = bool(old and old.paused and given.kind == "Trigger")

@@ -124,13 +124,15 @@ def _note(call: Call, connection: Connection, action: str, name: str) -> None:
     audit.note(connection, call.caller, call.catalog.now(), action.lower(), call.warehouse.name, name)
 
 
+def _check_name_is_theirs(call: Call, connection: Connection, given: Subscription | Trigger) -> None:
+    old = resources.lookup(connection, call.warehouse, given.kind, given.name)
+    if old and not holds(call, old.holder):
+        raise Denied(f"The name {given.name} is taken by another's {given.kind}. Choose another.", given.name)
+
+
 def _holder(call: Call, given: Subscription | Trigger) -> str:
     """Whose it will be, if the caller may apply it. Then it works with that holder's rights."""
     warehouse = call.warehouse
-    with call.catalog.database.read() as connection:
-        old = resources.lookup(connection, warehouse, given.kind, given.name)
-    if old and not holds(call, old.holder):
-        raise Denied(f"The name {given.name} is taken by another's {given.kind}. Choose another.", given.name)
     for target in (
         call.gate.tables(warehouse, list(map(path, given.inputs))) if isinstance(given, Trigger) else ()
     ):
@@ -179,7 +181,9 @@ def apply_resources(call: Call, body: Resources) -> AllApplied:
             raise Invalid(str(blocked)) from None
     holders = [_holder(call, each) for each in body.resources]
     with catalog.database.write() as connection:
+        warehouse.lock(connection)
         for each, holder in zip(body.resources, holders, strict=True):
+            _check_name_is_theirs(call, connection, each)
             identifier, result = resources.apply(
                 connection, warehouse, catalog.vault, each, holder, catalog.now()
             )
