@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from lakepact_catalog import entries
+from lakepact_catalog import entries, pins
 from lakepact_catalog.access import privileges
 from lakepact_catalog.access.gate import Gate
 from lakepact_catalog.access.privileges import Privilege
@@ -16,6 +16,7 @@ from lakepact_catalog.iceberg import requests, requirements, tables, updates, vi
 from lakepact_catalog.iceberg.files import Document
 from lakepact_catalog.identifiers import plain
 from lakepact_catalog.namespaces import Namespace, Namespaces
+from lakepact_catalog.pins import PIN_PREFIX
 from lakepact_catalog.storage import locations
 from lakepact_catalog.storage.stores import NoSuchFile
 from lakepact_catalog.undo import sweeps
@@ -23,8 +24,6 @@ from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.names import Path
 from lakepact_contracts.tables import Json, Table
 from lakepact_events.database import Database
-
-PIN_PREFIX = "lakepact-run-"
 
 
 @dataclass(slots=True)
@@ -144,7 +143,7 @@ class UpdateTable:
         base, asked = document.table.metadata, self.request.updates
         requirements.check(self.request.requirements, base)
         metadata = tables.updated(base, document.location, asked, scene.now_ms)
-        _keep_pins(entry, base, metadata)
+        _keep_pins(scene, entry, base, metadata)
         change = updated(entry, document, Table(metadata))
         change.replaces = tables.replaces(asked, base, metadata)
         return change
@@ -203,7 +202,7 @@ class Register:
         with scene.database.read() as connection:
             sweeps.check_none(connection, entry, scene.now)
         document = self.read(scene.warehouse)
-        _keep_pins(entry, current.table.metadata, document.table.metadata)
+        _keep_pins(scene, entry, current.table.metadata, document.table.metadata)
         return Change(
             "updated",
             self.kind,
@@ -323,11 +322,16 @@ class Operation(Protocol):
     def propose(self, scene: Scene) -> Change: ...
 
 
-def _keep_pins(entry: Entry, before: Json, after: Json) -> None:
-    for name, ref in before.get("refs", {}).items():
-        if name.startswith(PIN_PREFIX) and after["refs"].get(name) != ref:
-            run = name.removeprefix(PIN_PREFIX)
-            pinned = f"Snapshot {ref['snapshot-id']} of {plain(entry.name)} is pinned by run {run}."
+def _keep_pins(scene: Scene, entry: Entry, before: Json, after: Json) -> None:
+    refs = before.get("refs", {})
+    touched = [name for name in refs if name.startswith(PIN_PREFIX) and after["refs"].get(name) != refs[name]]
+    if touched:
+        with scene.database.read() as connection:
+            holding = pins.holding(connection, scene.warehouse, touched)
+        if holding:
+            tag = min(holding)
+            run = tag.removeprefix(PIN_PREFIX)
+            pinned = f"Snapshot {refs[tag]['snapshot-id']} of {plain(entry.name)} is pinned by run {run}."
             raise Forbidden(f"{pinned} To let it go: lakepact run release {run}")
     if any(
         name.startswith(PIN_PREFIX) for name in after.get("refs", {}).keys() - before.get("refs", {}).keys()

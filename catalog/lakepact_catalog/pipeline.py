@@ -25,7 +25,7 @@ from lakepact_catalog.undo import dropped
 from lakepact_catalog.verdicts import Judge, Verdict
 from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.names import Path
-from lakepact_contracts.tables import Table
+from lakepact_contracts.tables import Json, Table
 from lakepact_events.database import DOWN
 from lakepact_events.log import EventLog, Recording
 
@@ -124,9 +124,7 @@ class Pipeline:
                 self.judge.uphold(recording, caller, warehouse, verdicts, now)
                 if also:
                     also(recording, [verdict.change for verdict in verdicts])
-                document = verdicts[0].change.document if verdicts else None
-                receipt = {"file": document.location, "name": verdicts[0].change.name} if document else {}
-                caller.keep_receipt(recording.connection, receipt, now)
+                caller.keep_receipt(recording.connection, _receipt(verdicts), now)
         except DOWN as error:
             raise OutcomeUnknown(
                 "The database failed during the commit. Load the table to see if it took effect."
@@ -154,6 +152,13 @@ class Pipeline:
                 warehouse.store.delete(file for file in old - kept if claims.covers(own, file))
 
 
+def _receipt(verdicts: list[Verdict]) -> Json:
+    change = verdicts[0].change if verdicts else None
+    if change is None or change.document is None:
+        return {}
+    return {"file": change.document.location, "name": change.name, "id": change.entry_id}
+
+
 @contextmanager
 def _files_written(scene: Scene, changes: list[Change]) -> Iterator[None]:
     """They are deleted again only if it is certain that no pointer names them."""
@@ -161,7 +166,7 @@ def _files_written(scene: Scene, changes: list[Change]) -> Iterator[None]:
     try:
         for change in changes:
             if change.after and not change.document:
-                entry = change.entry
+                entry = change.entry or change.revives
                 previous = (entry.metadata_location, scene.entries.cached(entry)) if entry else (None, None)
                 change.document = Document.of(change.after, *previous)
                 warehouse.store.write(change.document.location, change.document.stored)

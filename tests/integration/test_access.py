@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -153,6 +154,29 @@ def test_a_client_that_is_created_twice_at_once_gets_one_secret(root):
 
     with ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(create, range(8))) == [201] + [409] * 7
+
+
+def test_the_retry_of_a_commit_that_succeeded_is_never_a_4xx(root):
+    root.grant("write", "sales.orders", "bob")
+    bob = root.user("bob")
+    key = {"Idempotency-Key": "once"}
+    first = ok(bob.commit(NOTE, headers=key))
+    root.revoke("write", "sales.orders", "bob")
+    root.write()
+    assert ok(bob.commit(NOTE, headers=key)) == first
+    Path(first["metadata-location"].removeprefix("file://")).unlink()
+    assert "took effect" in error(bob.commit(NOTE, headers=key), 500)
+
+
+def test_of_two_users_who_take_a_subscriptions_name_at_once_one_gets_it(root, receiver):
+    users = [root.user(name) for name in ("alice", "bob", "carol")]
+    for name in ("alice", "bob", "carol"):
+        root.grant("describe", "sales.orders", name)
+    for number in range(5):
+        body = {"resources": [{"kind": "Subscription", "name": f"s{number}", "to": receiver.hook("x")}]}
+        with ThreadPoolExecutor(len(users)) as pool:
+            replies = pool.map(lambda user, body=body: user.manage("POST", "resources", body), users)
+        assert sorted(reply.status_code for reply in replies) == [200, 403, 403]
 
 
 def test_a_transaction_needs_every_table_and_a_refusal_is_not_told_to_outsiders(root):

@@ -141,3 +141,59 @@ def test_a_run_that_raises_has_failed_and_one_with_a_missing_input_never_starts(
     with pytest.raises(ZeroDivisionError), lakepact.run("sales.orders", url=lake.url):
         raise ZeroDivisionError
     assert [each["status"] for each in lake.cli("run", "list", "--json").json] == ["failed"]
+
+
+def start_run(lake):
+    """Returns the run's id, and the update that would remove its pin."""
+    lake.write()
+    run_id = ok(lake.manage("POST", "runs", {"inputs": ["sales.orders"]}))["id"]
+    return run_id, [{"action": "remove-snapshot-ref", "ref-name": f"lakepact-run-{run_id}"}]
+
+
+def unregister(lake):
+    return ok(lake.iceberg("POST", f"{lake.path('sales.orders')}/unregister"))["metadata-location"]
+
+
+def register(lake, file, name="orders"):
+    ok(lake.iceberg("POST", "namespaces/sales/register", {"name": name, "metadata-location": file}))
+
+
+def test_a_pin_is_released_after_its_table_was_registered_again(lake):
+    run_id, unpin = start_run(lake)
+    register(lake, unregister(lake), "again")
+    assert f"lakepact run release {run_id}" in error(lake.commit(unpin, "sales.again"), 403)
+    assert lake.cli("run", "release", run_id).status == 0
+    assert list(lake.load("sales.again")["metadata"]["refs"]) == ["main"]
+
+
+def test_an_undrop_brings_back_only_the_pins_that_still_hold(lake):
+    table = lake.catalog.create_table("sales.t", pa.schema([("v", pa.int64())]))
+    table.append(pa.table({"v": [1]}))
+    released, kept = (ok(lake.manage("POST", "runs", {"inputs": ["sales.t"]}))["id"] for _ in range(2))
+    lake.catalog.drop_table("sales.t")
+    ok(lake.manage("POST", f"runs/{released}/release"))
+    ok(lake.manage("POST", "dropped/sales.t/undrop"))
+    assert set(lake.load("sales.t")["metadata"]["refs"]) == {"main", f"lakepact-run-{kept}"}
+    assert lake.catalog.load_table("sales.t").scan().to_arrow()["v"].to_pylist() == [1]
+
+
+def test_the_pin_of_a_released_run_is_an_ordinary_tag(lake):
+    run_id, unpin = start_run(lake)
+    file = unregister(lake)
+    ok(lake.manage("POST", f"runs/{run_id}/release"))
+    register(lake, file)
+    assert list(ok(lake.commit(unpin))["metadata"]["refs"]) == ["main"]
+
+
+def test_the_pin_of_another_catalogs_run_is_an_ordinary_tag(lake, tmp_path_factory):
+    _, unpin = start_run(lake)
+    with lakes.in_thread(tmp_path_factory.mktemp("other")) as other:
+        ok(
+            other.http.post(
+                "/management/v1/warehouses", json={"name": "w", "location": f"{lake.data}/warehouse"}
+            )
+        )
+        moved = lakes.Lake(other.url, "w")
+        moved.catalog.create_namespace("sales")
+        register(moved, unregister(lake))
+        assert list(ok(moved.commit(unpin))["metadata"]["refs"]) == ["main"]

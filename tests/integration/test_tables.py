@@ -311,6 +311,27 @@ def test_a_request_with_an_idempotency_key_takes_effect_once(lake):
     ]
 
 
+def test_a_retry_succeeds_after_its_metadata_file_was_cleaned_up(lake):
+    cleaning = {
+        "write.metadata.delete-after-commit.enabled": "true",
+        "write.metadata.previous-versions-max": "1",
+    }
+    updates, key = new_snapshot(lake.create(properties=cleaning)), {"Idempotency-Key": str(uuid.uuid4())}
+    first = ok(lake.commit(updates, headers=key))
+    lake.write()
+    latest = lake.write()
+    assert not on_disk(first["metadata-location"]).exists()
+    assert ok(lake.commit(updates, headers=key))["metadata"] == latest
+
+    ok(lake.rename("sales.orders", "sales.renamed"))
+    lake.create()
+    assert ok(lake.commit(updates, headers=key))["metadata"] == latest
+    ok(lake.iceberg("DELETE", lake.path("sales.renamed")))
+    assert ok(lake.commit(updates, headers=key))["metadata"] == latest
+    ok(lake.manage("POST", "dropped/sales.renamed/purge"))
+    assert "took effect" in error(lake.commit(updates, headers=key), 500)
+
+
 def test_a_table_is_unregistered_and_registered_with_its_unknown_fields(lake):
     lake.create()
     lake.write()

@@ -8,7 +8,7 @@ from lakepact_catalog.access import people, privileges
 from lakepact_catalog.entries import Entry
 from lakepact_catalog.errors import Invalid
 from lakepact_catalog.governance import index, usage
-from lakepact_catalog.operations import PIN_PREFIX
+from lakepact_catalog.pins import PIN_PREFIX
 from lakepact_catalog.registry import agreements
 from lakepact_catalog.rest import governance, readers
 from lakepact_catalog.rest.routing import Call, Routes

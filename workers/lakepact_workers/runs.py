@@ -9,35 +9,24 @@ from typing import Any, Literal
 
 import orjson
 from pydantic import Field
-from sqlalchemy import JSON, Column, Connection, ForeignKey, Index, Table, insert, select, update
+from sqlalchemy import Connection, insert, select, update
 
 from lakepact_catalog import entries
 from lakepact_catalog.access.principals import ANYONE
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.errors import Invalid, Missing
-from lakepact_catalog.operations import PIN_PREFIX, Change, Pin
+from lakepact_catalog.operations import Change, Pin
+from lakepact_catalog.pins import PIN_PREFIX, runs
 from lakepact_catalog.pipeline import Also
 from lakepact_catalog.rest.shapes import Body, Line, Reply, Word
 from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.names import Path, dotted
 from lakepact_events import types
-from lakepact_events.database import Key, metadata
 from lakepact_events.log import Recording
 
 MAX_BYTES = 1 << 20
 _CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
-
-runs = Table(
-    "runs",
-    metadata,
-    Column("id", Key, primary_key=True),
-    Column("warehouse_id", Key, ForeignKey("warehouses.id", ondelete="CASCADE"), nullable=False),
-    Column("trigger", Key),
-    Column("entry_ids", JSON, nullable=False),  # in the order of its inputs, which may be renamed
-    Column("document", JSON, nullable=False),
-    Index(None, "warehouse_id", "id"),
-)
 
 
 class Output(Body):
@@ -163,7 +152,7 @@ def release(catalog: Catalog, caller: Caller, warehouse: Warehouse, identifier: 
     """Let the snapshots expire. The record stays."""
     with catalog.database.read() as connection:
         row = _row(connection, warehouse, identifier)
-        unpin = [Pin(name, row.id, release=True) for name in _names(connection, row).values()]
+        unpin = [Pin(name, row.id, release=True) for name in _pinned_tables(connection, row)]
 
     def mark(recording: Recording, _: list[Change]) -> None:
         _amend(recording, "run.released", caller, warehouse, identifier, {"released": True})
@@ -205,6 +194,18 @@ def _names(connection: Connection, row: Any) -> dict[str, Path]:
         each.id: tuple(each.name)
         for each in connection.execute(select(table.c.id, table.c.name).where(table.c.id.in_(row.entry_ids)))
     }
+
+
+def _pinned_tables(connection: Connection, row: Any) -> list[Path]:
+    """A table that was unregistered and registered again has a new id, but keeps its UUID and its tags."""
+    names = _names(connection, row)
+    pins = zip(row.document["inputs"], row.entry_ids, strict=True)
+    uuids = [pin["table_uuid"] for pin, entry_id in pins if entry_id not in names]
+    if uuids:
+        table = entries.entries
+        same = (table.c.warehouse_id == row.warehouse_id, table.c.kind == "table", table.c.uuid.in_(uuids))
+        names |= {entry.id: tuple(entry.name) for entry in connection.execute(entries.FIELDS.where(*same))}
+    return list(names.values())
 
 
 def _pin(change: Change, run_id: str) -> types.Pin:

@@ -30,8 +30,7 @@ from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.errors import CatalogError, Denied, Hidden, Invalid, Unauthenticated
 from lakepact_catalog.governance.usage import engine_of
 from lakepact_catalog.iceberg import models
-from lakepact_catalog.iceberg.files import Document
-from lakepact_catalog.rest import failures, loads
+from lakepact_catalog.rest import failures, replays
 from lakepact_catalog.rest.admission import Admission
 from lakepact_catalog.rest.routing import Call, Route, Routes
 from lakepact_catalog.rest.watchdog import Watchdog
@@ -209,10 +208,7 @@ class _Bare:
 def _replayed(receipt: Json, route: Route, call: Call) -> Response:
     status = receipt.get("status", route.status)
     if status == 200 and "file" in receipt:
-        document = Document.read(receipt["file"], call.warehouse.store.read(receipt["file"]))
-        name = tuple(receipt["name"])
-        entry = call.catalog.entries.lookup(call.warehouse, name)
-        return loads.reply(document, loads.access(call, entry and call.entry("read", name)))
+        return replays.table_reply(call, receipt)
     return _rendered(receipt.get("body"), status)
 
 

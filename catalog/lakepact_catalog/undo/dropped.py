@@ -1,6 +1,6 @@
 """Which dropped tables can still be brought back? Each keeps its id, folders, grants and tags until it is due."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -21,6 +21,8 @@ from sqlalchemy import (
 )
 
 from lakepact_catalog import claims, identifiers
+from lakepact_catalog.access import privileges
+from lakepact_catalog.access.privileges import Target
 from lakepact_catalog.entries import Entry
 from lakepact_catalog.errors import LostRace
 from lakepact_catalog.warehouses import Warehouse
@@ -68,6 +70,11 @@ def listed(
 
 def among(connection: Connection, entry_ids: Collection[str]) -> list[Dropped]:
     return _select(connection, len(entry_ids), dropped.c.entry_id.in_(entry_ids), ~dropped.c.begun)
+
+
+def targets(connection: Connection, warehouse: Warehouse, found: Sequence[Dropped]) -> list[Target]:
+    """Returns what a privilege on each of them is checked against."""
+    return [privileges.table(warehouse.target, gone.entry.name, gone.entry.id) for gone in found]
 
 
 def due(connection: Connection, now: float, entry_id: str | None) -> list[Dropped]:

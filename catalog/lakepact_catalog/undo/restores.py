@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import TypeAdapter
 
-from lakepact_catalog import claims
+from lakepact_catalog import claims, pins
 from lakepact_catalog.access import privileges
 from lakepact_catalog.data import manifests
 from lakepact_catalog.data.results import Undecided
@@ -138,7 +138,22 @@ class Undrop:
                 ) from None
             change.after = change.document.table
             check_files(scene, entry, change.after)
+            if unpinned := _without_ended_pins(scene, change.document):
+                change.after = unpinned
+                change.document = None
         return change
+
+
+def _without_ended_pins(scene: Scene, document: Document) -> Table | None:
+    """A run that is released while a table is dropped cannot take its tag away. None if there is no such tag."""
+    metadata = document.table.metadata
+    tags = {name for name in metadata.get("refs", {}) if name.startswith(pins.PIN_PREFIX)}
+    with scene.database.read() as connection:
+        ended = tags - pins.holding(connection, scene.warehouse, tags)
+    if not ended:
+        return None
+    asked = _UPDATES.validate_python([{"action": "remove-snapshot-ref", "ref-name": tag} for tag in ended])
+    return Table(tables.updated(metadata, document.location, asked, scene.now_ms))
 
 
 def check_files(scene: Scene, entry: Entry, table: Table) -> None:

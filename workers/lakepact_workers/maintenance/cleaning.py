@@ -11,7 +11,7 @@ from lakepact_catalog.data import manifests
 from lakepact_catalog.data.manifests import Manifest
 from lakepact_catalog.errors import Invalid
 from lakepact_catalog.iceberg.builder import enabled, number
-from lakepact_catalog.operations import PIN_PREFIX
+from lakepact_catalog.pins import PIN_PREFIX
 from lakepact_catalog.registry import agreements
 from lakepact_catalog.storage import locations
 from lakepact_catalog.storage.stores import Listed, NoSuchFile

@@ -1,0 +1,33 @@
+"""Which of a table's tags are pins that hold? A pin holds while its run, in that warehouse, is not released."""
+
+from collections.abc import Collection
+
+from sqlalchemy import JSON, Column, Connection, ForeignKey, Index, Table, select
+
+from lakepact_catalog.warehouses import Warehouse
+from lakepact_events.database import Key, chunks, metadata
+
+PIN_PREFIX = "lakepact-run-"
+
+runs = Table(  # written by `lakepact_workers.runs`
+    "runs",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("warehouse_id", Key, ForeignKey("warehouses.id", ondelete="CASCADE"), nullable=False),
+    Column("trigger", Key),
+    Column("entry_ids", JSON, nullable=False),  # in the order of its inputs, which may be renamed
+    Column("document", JSON, nullable=False),
+    Index(None, "warehouse_id", "id"),
+)
+
+
+def holding(connection: Connection, warehouse: Warehouse, tags: Collection[str]) -> set[str]:
+    """Returns those of the tags that no commit may move or remove."""
+    run_ids = [tag.removeprefix(PIN_PREFIX) for tag in tags if tag.isprintable()]
+    found = set()
+    for ids in chunks(run_ids):
+        query = select(runs.c.id, runs.c.document).where(
+            runs.c.warehouse_id == warehouse.id, runs.c.id.in_(ids)
+        )
+        found |= {PIN_PREFIX + row.id for row in connection.execute(query) if not row.document["released"]}
+    return found
