@@ -23,7 +23,8 @@ def announce(
     change = verdict.change
     if change.verb == "unchanged":
         return
-    changes = differences.between(change.before, change.after) if change.after else []
+    # An undrop changes nothing within the table. Its snapshots were announced when they were written.
+    changes = differences.between(change.before, change.after) if change.after and not change.revives else []
     if change.asset and change.entry and change.entry.asset and change.verb == "updated":
         versions = {"old": change.entry.asset["version"], "new": change.asset["version"]}
         changes = [

@@ -110,7 +110,9 @@ def _history(before: Table | None, after: Table) -> Iterator[Change]:
             yield Change(kind=f"{old_refs[name]['type']}-removed", **moved)
         elif new_refs[name]["type"] == "tag":
             yield Change(kind="tag-set", **moved)
-        elif (steps := _steps(old, new, added, after, name)) is None:
+        elif (name == "main" and new not in added and _was_on_main(before, new)) or (
+            steps := _steps(old, new, added, after, name)
+        ) is None:
             yield Change(
                 kind="branch-reset",
                 **moved,
@@ -125,6 +127,12 @@ def _history(before: Table | None, after: Table) -> Iterator[Change]:
                 yield _written(snapshot, name)
     for snapshot_id in staged:
         yield Change(kind="snapshot-staged", snapshot_id=snapshot_id)
+
+
+def _was_on_main(table: Table | None, snapshot_id: int) -> bool:
+    """Going back to it undoes a rollback, which brings no new rows."""
+    log = table.metadata.get("snapshot-log", ()) if table else ()
+    return any(entry["snapshot-id"] == snapshot_id for entry in log)
 
 
 def _steps(old: int | None, new: int, added: dict[int, Json], after: Table, branch: str) -> list[Json] | None:

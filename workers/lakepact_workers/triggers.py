@@ -18,7 +18,7 @@ from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.names import Path, dotted, undotted
 from lakepact_contracts.revisions import Promised
 from lakepact_contracts.tables import Table
-from lakepact_events import log
+from lakepact_events import log, types
 from lakepact_events.log import Recording
 from lakepact_events.types import CommitData, Event
 from lakepact_workers import jobs, resources, runs, watches
@@ -29,12 +29,14 @@ from lakepact_workers.resources import Stored
 
 PATIENCE = 10  # commits that never pause put a firing off by at most this many times `quietFor`
 _LOOK_AGAIN_SECONDS = 2
+_NO_SNAPSHOT = -1
 
 
 class Progress(BaseModel):
     """What has happened since the last run. It is stored, so a new field needs a default."""
 
     seen: dict[str, int] = {}  # by table UUID, the last event that the run's snapshots already hold
+    heads: dict[str, int] = {}  # by table UUID, the last snapshot of `main` that was counted or trained on
     baseline: dict[str, int] = {}  # by table key, as is `rows`
     rows: dict[str, int] = {}
     schema_changed: bool = False
@@ -75,18 +77,20 @@ def on_events(batch: Batch) -> None:
         if not commits or (stored := resources.by_id(batch.connection, listed.id, lock=True)) is None:
             continue
         trigger, progress = Trigger.model_validate(stored.spec), Progress(**stored.state)
-        if sum(_count(progress, trigger, *commit) for commit in commits):
+        counted = sum(_count(progress, trigger, *commit) for commit in commits)
+        if progress.model_dump() != stored.state:
             resources.change(batch.connection, stored.id, state=progress.model_dump())
-            if progress.reason(trigger):
-                wake(batch.connection, batch.warehouse, stored.id, progress.due(trigger))
+        if counted and progress.reason(trigger):
+            wake(batch.connection, batch.warehouse, stored.id, progress.due(trigger))
 
 
 def _count(progress: Progress, trigger: Trigger, key: str, event: Event, data: CommitData) -> bool:
     if int(event.sequence) <= progress.seen.get(data.table_uuid, 0):
         return False
-    rows = sum(
-        (each.rows_added or 0) + (each.rows_removed or 0) for each in on_main(data) if each.kind in DATA_KINDS
-    )
+    moves = _uncounted(progress, data)
+    rows = sum((each.rows_added or 0) + (each.rows_removed or 0) for each in moves if each.kind in DATA_KINDS)
+    if moves and moves[-1].snapshot_id is not None:
+        progress.heads[data.table_uuid] = moves[-1].snapshot_id
     changed = [
         Promised(table_of(event), undotted(each.column), "")
         for each in data.changes
@@ -103,6 +107,21 @@ def _count(progress: Progress, trigger: Trigger, key: str, event: Event, data: C
     if progress.ready_at is None and progress.reason(trigger):
         progress.ready_at = progress.changed_at
     return True
+
+
+def _uncounted(progress: Progress, data: CommitData) -> list[types.Change]:
+    """The changes on `main`. A table that is registered lists all of its snapshots, some of which may be known."""
+    moves = on_main(data)
+    if data.deed == "undropped":  # events from before an upgrade list its snapshots too
+        return []
+    snapshot_ids = [move.snapshot_id for move in moves]
+    head = progress.heads.get(data.table_uuid)
+    if data.registered and data.previous_metadata_location is None:
+        if head is not None and head in snapshot_ids:
+            return moves[snapshot_ids.index(head) + 1 :]
+        if head is None and data.table_uuid in progress.seen:
+            return []
+    return moves
 
 
 def wake(connection: Connection, warehouse: Warehouse, trigger_id: str, due: float) -> None:
@@ -183,6 +202,7 @@ def take_stock(catalog: Catalog, connection: Connection, warehouse: Warehouse, t
         ),
     )
     progress.seen, progress.baseline = start.seen | progress.seen, start.baseline | progress.baseline
+    progress.heads = start.heads | progress.heads
     progress.rows = {key: rows for key, rows in progress.rows.items() if key in names}
     resources.change(connection, trigger_id, state=progress.model_dump())
     wake(connection, warehouse, trigger_id, catalog.now())
@@ -190,7 +210,9 @@ def take_stock(catalog: Catalog, connection: Connection, warehouse: Warehouse, t
 
 def _starting_from(connection: Connection, tables: Iterable[tuple[Path, str, Table | None]]) -> Progress:
     baseline, uuids = {}, []
+    heads = {}
     for name, uuid, table in tables:
         baseline[identifiers.key(name)] = summarised(table.main if table else None, "total-records")
         uuids.append(uuid)
-    return Progress(seen=log.sequences(connection, uuids), baseline=baseline)
+        heads[uuid] = table.main["snapshot-id"] if table and table.main else _NO_SNAPSHOT
+    return Progress(seen=log.sequences(connection, uuids), heads=heads, baseline=baseline)

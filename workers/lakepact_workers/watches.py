@@ -2,9 +2,10 @@
 
 import zlib
 
-from sqlalchemy import Column, Double, ForeignKey, Table, func, select, update
+from sqlalchemy import Column, Double, ForeignKey, Table, select, update
 
 from lakepact_catalog.differences import DATA_KINDS
+from lakepact_catalog.entries import entries
 from lakepact_catalog.registry import agreements, checks, inspections
 from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.names import Path
@@ -23,14 +24,15 @@ watched = Table(
     Column("key", Key, primary_key=True),
     Column("warehouse_id", Key, ForeignKey("warehouses.id", ondelete="CASCADE"), nullable=False),
     Column("since", Double, nullable=False),
-    Column("changed_at", Double),
+    Column("changed_at", Double),  # when the table that now has the name last got new rows, if that is known
 )
 
 
 def on_events(batch: Batch) -> None:
     to_check: set[Path] = set()
     moved: set[Path] = set()
-    written: dict[Path, float] = {}
+    written: set[Path] = set()
+    arrived: set[Path] = set()
     for event in batch.events:
         data = event.data
         if isinstance(data, ContractData) and data.name and event.type.endswith((".activated", ".retired")):
@@ -42,24 +44,21 @@ def on_events(batch: Batch) -> None:
             to_check.add(name)
         elif kinds & DATA_KINDS:
             moved.add(name)
-        if kinds & {"rows-appended", "rows-overwritten"} or event.type.endswith(".created"):
-            written[name] = event.time.timestamp()
-        if event.type.endswith(".renamed"):
-            _wake_freshness(batch, name)
+        if event.type.endswith((".created", ".renamed")) or commit.registered:
+            arrived.add(name)
+        elif kinds & DATA_KINDS:
+            written.add(name)
     to_check |= checks.in_trouble(batch.connection, batch.warehouse, moved, "data")  # this may be the repair
     for name in sorted(to_check):
         key = table_key(batch.warehouse, name)
         lane = f"{CHECK} {zlib.crc32(key.encode()) % _CHECK_LANES}"
         jobs.wake(batch.connection, batch.warehouse.id, CHECK, key, {"name": name}, batch.now, lane)
-    keys = {table_key(batch.warehouse, name): name for name in written}
+    keys = {table_key(batch.warehouse, name): name for name in written | arrived}
     found = select(watched.c.key).where(watched.c.key.in_(keys))
     for key in sorted(batch.connection.execute(found).scalars() if keys else ()):
-        name = keys[key]
-        earlier = (watched.c.key == key, func.coalesce(watched.c.changed_at, 0) < written[name])
-        if batch.connection.execute(
-            update(watched).where(*earlier).values(changed_at=written[name])
-        ).rowcount:
-            _wake_freshness(batch, name)
+        if keys[key] in arrived:
+            batch.connection.execute(update(watched).where(watched.c.key == key).values(changed_at=None))
+        _wake_freshness(batch, keys[key])
 
 
 def _watch(batch: Batch, name: Path, since: float) -> None:
@@ -83,10 +82,23 @@ def check_data(shop: Shop, warehouse: Warehouse, job: Job) -> None:
 
 
 def check_freshness(shop: Shop, warehouse: Warehouse, job: Job) -> None:
-    name, again = tuple(job.payload["name"]), None
+    name = tuple(job.payload["name"])
+    here = watched.c.key == table_key(warehouse, name)
     with shop.catalog.database.read() as connection:
-        row = connection.execute(select(watched).where(watched.c.key == table_key(warehouse, name))).first()
+        row = connection.execute(select(watched).where(here)).first()
+    entry = shop.catalog.entries.lookup(warehouse, name)
+    changed_at, again = None, None
     if row:
-        again = inspections.check_freshness(shop.catalog, warehouse, name, row.changed_at, row.since)
+        changed_at, again = inspections.check_freshness(
+            shop.catalog, warehouse, name, row.changed_at, row.since
+        )
     with shop.catalog.database.write() as connection:
+        if row and entry and changed_at != row.changed_at:
+            # Another table may have taken the name during the check.
+            still_there = select(entries.c.id).where(
+                entries.c.id == entry.id, entries.c.revision == entry.revision
+            )
+            connection.execute(
+                update(watched).where(here, still_there.exists()).values(changed_at=changed_at)
+            )
         jobs.finish(connection, job, again)

@@ -7,12 +7,13 @@ from starlette.responses import Response
 from lakepact.console import drawings
 from lakepact.console.visits import Visit, page
 from lakepact_catalog.errors import Invalid, Missing
+from lakepact_catalog.registry.arrivals import BRINGING_BACK
 from lakepact_catalog.rest import access, attention, governance, readers, undo
 from lakepact_catalog.rest.shapes import path, when
 from lakepact_workers import impact
 from lakepact_workers.maintenance import routes as maintenance
 
-_ARRIVALS = ("rows-appended", "rows-overwritten", "version-announced")
+_ARRIVALS = ("rows-appended", "rows-overwritten")
 _TABS = {
     "overview": "Overview",
     "history": "History",
@@ -47,14 +48,18 @@ def table(visit: Visit) -> Response:
     return visit.show(f"table_{tab}", table=found, tabs=tabs, tab=tab, **_contents(visit, tab, found.name))
 
 
+def _is_arrival(change: dict[str, Any]) -> bool:
+    if change["kind"] == "version-announced":
+        return True
+    return change["kind"] in _ARRIVALS and change.get("branch") == "main" and bool(change.get("rows_added"))
+
+
 def _contents(visit: Visit, tab: str, name: str) -> dict[str, Any]:
     match tab:
         case "overview":
             steps = visit.ask(undo.table_history, table=name, limit=100).steps[::-1]
             arrivals = [
-                e.at
-                for e in steps
-                if any(c["kind"] in _ARRIVALS and c.get("branch") == "main" for c in e.changes)
+                e.at for e in steps if e.action not in BRINGING_BACK and any(map(_is_arrival, e.changes))
             ]
             rows = drawings.rows_over_time([(each.at, each.rows) for each in steps if each.rows is not None])
             return {"rows": rows, "waits": drawings.waits_for_data(arrivals, when(visit.call.catalog.now()))}

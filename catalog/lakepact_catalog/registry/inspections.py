@@ -9,8 +9,9 @@ from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.data import queries
 from lakepact_catalog.data.results import Budget, Result
 from lakepact_catalog.entries import Entry
-from lakepact_catalog.registry import agreements, checks
+from lakepact_catalog.registry import agreements, arrivals, checks
 from lakepact_catalog.registry.agreements import Held
+from lakepact_catalog.registry.arrivals import Arrival
 from lakepact_catalog.registry.checks import Family, Finding
 from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts import durations, lifecycle
@@ -39,36 +40,39 @@ def check_data(catalog: Catalog, warehouse: Warehouse, name: Path) -> None:
 
 def check_freshness(
     catalog: Catalog, warehouse: Warehouse, name: Path, changed_at: float | None, since: float
-) -> float | None:
-    """Returns when the table will next be late, if ever.
+) -> tuple[float | None, float | None]:
+    """Returns when the table last got new rows, and when to check it again. Either may be never.
 
-    `changed_at` is when a worker last saw new rows on `main`. That outlasts expired snapshots, but may lag
-    behind them, so the later of the two counts. A table that has never had data gets its time from `since`.
+    `changed_at` is the first of those from the last check. A table that has never had data gets its time
+    from `since`.
     """
     if (entry := _table(catalog, warehouse, name)) is None:
-        return None
+        return None, None
     table, now = catalog.entries.document(warehouse, entry).table, catalog.now()
-    last = min(now, max(changed_at or 0, _last_written(table) or 0) or since)
+    arrival = Arrival(changed_at or 0, changed_at or 0)
     findings, deadlines = {}, []
     for held, promises in _in_force(catalog, warehouse, entry):
-        if promises.freshness is not None:
-            promise = f"new data at least every {durations.spoken(promises.freshness)}"
-            late = now >= last + promises.freshness
-            message = f"{dotted(entry.name)} has had no new data since {moment(last)}. Its contract promises {promise}."
-            findings[held.id] = (
-                held,
-                [Finding("data-late", promise, "breached" if late else "kept", message if late else "")],
-            )
-            deadlines += [] if late else [last + promises.freshness]
+        if promises.freshness is None:
+            continue
+        arrival = arrivals.latest(catalog, warehouse, entry, table, arrival.certain)
+        last = min(now, arrival.certain or since)
+        last_possible = max(last, min(now, arrival.possible))
+        promise = f"new data at least every {durations.spoken(promises.freshness)}"
+        if now < last + promises.freshness:
+            finding = Finding("data-late", promise, "kept")
+            deadlines.append(last + promises.freshness)
+        elif now < last_possible + promises.freshness:
+            message = f"It cannot be told whether the commit of {moment(last_possible)} brought new rows."
+            finding = Finding("data-late", promise, "unproven", message)
+            deadlines.append(last_possible + promises.freshness)
+        else:
+            message = f"{dotted(entry.name)} has had no new data since {moment(last_possible)}."
+            finding = Finding("data-late", promise, "breached", f"{message} Its contract promises {promise}.")
+        findings[held.id] = (held, [finding])
     _record(catalog, warehouse, entry, table, "freshness", findings)
-    return min(deadlines, default=None)
-
-
-def _last_written(table: Table) -> float | None:
-    by_id, snapshot = {each["snapshot-id"]: each for each in table.snapshots}, table.main
-    while snapshot and (snapshot.get("summary") or {}).get("operation") in ("replace", "delete"):
-        snapshot = by_id.pop(snapshot.get("parent-snapshot-id"), None)
-    return snapshot["timestamp-ms"] / 1000 if snapshot else None
+    # A writer's clock may be ahead, and a time to come must not hide the commits before it.
+    changed_at = arrival.certain if 0 < arrival.certain <= now else changed_at
+    return changed_at, min(deadlines, default=None)
 
 
 def _table(catalog: Catalog, warehouse: Warehouse, name: Path) -> Entry | None:
