@@ -5,6 +5,7 @@ import ssl
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
+from importlib import metadata
 from typing import Any, Protocol
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -21,6 +22,14 @@ _OPTIONS = {
     "kafka": (*_TLS, "sasl", "topic", "partitions", "replicas"),
     "nats": (*_TLS, "credentials", "replicas"),
 }
+
+
+# Earlier versions log in without TLS if the server's greeting does not ask for it.
+_NATS_PY_FOR_TLS = (2, 17)
+
+
+class SourceDeleted(Exception):
+    """The stream or topic that was being read is gone, or another has taken its name."""
 
 
 class TooLarge(Exception):
@@ -46,7 +55,11 @@ class BrokerUrl:
         login, _, hosts = parts.netloc.rpartition("@")
         if parts.scheme not in _OPTIONS or not hosts:
             raise Misconfigured("The broker URL should look like nats://host:4222 or kafka://host:9092.")
-        options = dict(parse_qsl(parts.query))
+        if parts.fragment or not {"=", "@"}.isdisjoint(parts.path):
+            raise Misconfigured(
+                "In the broker URL, options follow a ?, and a password's / and # are written %2F and %23."
+            )
+        options = _options(parts.query)
         if options.keys() - set(_OPTIONS[parts.scheme]):
             raise Misconfigured(f"A {parts.scheme} URL takes only: {', '.join(_OPTIONS[parts.scheme])}.")
         if not all(options.get(name, "1").isdecimal() for name in ("partitions", "replicas")):
@@ -55,10 +68,17 @@ class BrokerUrl:
             raise Misconfigured("In the broker URL, tls must be true or false.")
         require("aiokafka" if parts.scheme == "kafka" else "nats", parts.scheme)
         user, _, password = login.partition(":")
-        return cls(parts.scheme, tuple(hosts.split(",")), unquote(user), unquote(password), options)
+        broker = cls(parts.scheme, tuple(hosts.split(",")), unquote(user), unquote(password), options)
+        if broker.kind == "nats" and broker.uses_tls:
+            _require_nats_py_for_tls()
+        return broker
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.options.get("tls", "").lower() == "true" or not self.options.keys().isdisjoint(_TLS[1:])
 
     def tls(self) -> ssl.SSLContext | None:
-        if self.options.get("tls", "false").lower() == "false" and self.options.keys().isdisjoint(_TLS[1:]):
+        if not self.uses_tls:
             return None
         context = ssl.create_default_context(cafile=self.options.get("ca_file"))
         if "cert_file" in self.options:
@@ -126,6 +146,24 @@ def shortened(word: str, length: int) -> str:
     if len(word) <= length:
         return word
     return f"{word[: length - 17]}-{hashlib.sha256(word.encode()).hexdigest()[:16]}"
+
+
+def _options(query: str) -> dict[str, str]:
+    """An option without a value is left out, unless that could turn TLS off unnoticed."""
+    pairs = parse_qsl(query, keep_blank_values=True)
+    options = {name: value for name, value in pairs if value}
+    if len({value.lower() for name, value in pairs if name == "tls"}) > 1:
+        raise Misconfigured("In the broker URL, give tls only once.")
+    blank = {name for name, value in pairs if not value}
+    if blank - {"sasl", "topic", "partitions", "replicas", "credentials"} and options.keys().isdisjoint(_TLS):
+        raise Misconfigured("In the broker URL, an option has no value. For TLS, write tls=true.")
+    return options
+
+
+def _require_nats_py_for_tls() -> None:
+    major, minor = metadata.version("nats-py").split(".")[:2]
+    if (int(major), int(minor)) < _NATS_PY_FOR_TLS:
+        raise Misconfigured("TLS to NATS needs nats-py 2.17 or later: pip install --upgrade 'lakepact[nats]'")
 
 
 def _cut(value: Any, keep: int) -> Any:
