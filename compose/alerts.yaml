@@ -22,6 +22,10 @@ groups:
         expr: max by (sink) (lakepact_event_backlog{sink=~"relay|workers"}) > 1000
         for: 10m
         annotations: {summary: Events are not reaching the broker or the workers.}
+      - alert: LakepactWorkersDown
+        expr: max(lakepact_workers_up) == 0
+        for: 2m
+        annotations: {summary: "No worker is running, or they are stalled, so no alerts go out. Run: lakepact status"}
       - alert: LakepactJobsOverdue
         expr: max(lakepact_jobs{state="overdue"}) > 0
         for: 30m

@@ -7,7 +7,8 @@ if TYPE_CHECKING:
     from lakepact.assets import Asset, asset
     from lakepact.client import Client, LakepactError, Unreachable
     from lakepact.runs import Run, run
-    from lakepact_events.consumer import SubscriptionError, subscribe, subscribe_blocking
+    from lakepact.subscriptions import subscribe, subscribe_blocking
+    from lakepact_events.consumer import SubscriptionError
     from lakepact_events.types import Event
 
 __all__ = [
@@ -28,7 +29,8 @@ _HOMES = {
     "lakepact.assets": ("Asset", "asset"),
     "lakepact.client": ("Client", "LakepactError", "Unreachable"),
     "lakepact.runs": ("Run", "run"),
-    "lakepact_events.consumer": ("SubscriptionError", "subscribe", "subscribe_blocking"),
+    "lakepact.subscriptions": ("subscribe", "subscribe_blocking"),
+    "lakepact_events.consumer": ("SubscriptionError",),
     "lakepact_events.types": ("Event",),
 }
 

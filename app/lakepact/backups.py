@@ -8,6 +8,7 @@ import base64
 import gzip
 import os
 import tempfile
+import time
 import zlib
 from collections.abc import Iterator
 from itertools import groupby
@@ -23,7 +24,9 @@ from sqlalchemy import Connection, LargeBinary, MetaData, Table, func, insert, s
 from lakepact import migrations
 from lakepact_catalog.errors import Invalid, Unavailable
 from lakepact_catalog.storage.vault import Vault
+from lakepact_events import restores
 from lakepact_events.database import Database, chunks
+from lakepact_events.log import last_position
 
 FORMAT = "lakepact-backup-1"
 
@@ -73,6 +76,7 @@ def load(database: Database, vault: Vault, file: Path) -> int:
             if not database.is_sqlite:
                 _resume_counting(connection, tables)
             command.upgrade(migrations.config(connection), "head")
+            restores.jump(connection, time.time(), resumable=True)
     except (
         gzip.BadGzipFile,
         EOFError,
@@ -115,9 +119,11 @@ def _rows(connection: Connection, table: Table, is_sqlite: bool) -> Iterator[lis
     )  # a parent's key sorts first
     query = select(table).order_by(*order)
     if table.name == "events":  # SQLite's positions are its ids. PostgreSQL's are given after the commit.
-        trimmed = connection.exec_driver_sql("SELECT trimmed FROM log_marks").scalar_one()
-        number = func.row_number().over(order_by=(table.c.position.nulls_last(), table.c.id)) + trimmed
-        place = table.c.id if is_sqlite else number
+        start = last_position(connection)
+        if (jumps := table.metadata.tables.get("log_jumps")) is not None:
+            start = max([start, *connection.execute(select(jumps.c.base)).scalars()])
+        number = func.row_number().over(partition_by=table.c.position.is_(None), order_by=table.c.id) + start
+        place = table.c.id if is_sqlite else func.coalesce(table.c.position, number)
         query = select(place.label("id"), place.label("position"), table.c.at, table.c.body)
     if not is_sqlite:  # without a cursor, the driver would hold a whole table
         sql = str(query.compile(connection, compile_kwargs={"literal_binds": True}))

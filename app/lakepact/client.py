@@ -17,14 +17,19 @@ DEFAULT_URL = "http://127.0.0.1:8181"
 __all__ = ["Client", "LakepactError", "Unreachable"]
 
 
+def server_url(given: str | None) -> str:
+    """The one spelling of a server's address, under which its login is saved."""
+    url = (given or os.environ.get("LAKEPACT_URL") or DEFAULT_URL).rstrip("/").removesuffix("/catalog")
+    return url if "://" in url else f"http://{url}"
+
+
 class Client:
     """Paths are those of `schemas/openapi.json`, given as their parts, which are escaped here."""
 
     def __init__(
         self, url: str | None = None, warehouse: str | None = None, token: str | None = None
     ) -> None:
-        self.url = (url or os.environ.get("LAKEPACT_URL") or DEFAULT_URL).rstrip("/").removesuffix("/catalog")
-        self.url = self.url if "://" in self.url else f"http://{self.url}"
+        self.url = server_url(url)
         self.warehouse = warehouse or os.environ.get("LAKEPACT_WAREHOUSE") or "default"
         self.login = Login(self.url, token)
         headers = {"user-agent": "lakepact"}

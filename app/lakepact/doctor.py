@@ -121,6 +121,9 @@ def _workers(catalog: Catalog) -> str:
     found = status.survey(catalog, None)
     if behind := [each for each in found.sinks if each.retains and each.backlog > MAX_BACKLOG]:
         raise Misconfigured(f"{behind[0].name} is {behind[0].backlog} events behind.")
+    has_served = bool(catalog.warehouses.listed())  # the doctor may be run before the first start
+    if found.worker_problem and has_served:
+        raise Misconfigured(found.worker_problem)
     if found.jobs["overdue"]:
         raise Misconfigured(f"{found.jobs['overdue']} jobs are overdue. Is a worker running?")
     if found.jobs["dead"]:

@@ -26,13 +26,15 @@ class Login:
         home = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))  # noqa: PTH111 - never raises
         self._file = home / "lakepact" / f"{hashlib.sha256(url.encode()).hexdigest()[:16]}.json"
 
-    def token(self) -> str | None:
+    def token(self, rejected: str | None = None) -> str | None:
+        """A token that is good now. `rejected` is one that the server has turned down before its time."""
         if self._given:
             return self._given
-        if not (self._held or self._credential):
+        if not (self._credential or self._is_usable(rejected)):
+            # Another process may have logged in again, or used up the refresh token that is held here.
             with suppress(OSError, ValueError):
                 self._held = json.loads(self._file.read_text())
-        if self._held.get("expires_at", 0) < time.time() + _MARGIN_SECONDS:
+        if not self._is_usable(rejected):
             self._renew()
         return self._held.get("access_token")
 
@@ -61,6 +63,10 @@ class Login:
     def forget(self) -> None:
         self._file.unlink(missing_ok=True)
 
+    def _is_usable(self, rejected: str | None) -> bool:
+        expires_at: float = self._held.get("expires_at", 0)
+        return expires_at >= time.time() + _MARGIN_SECONDS and self._held.get("access_token") != rejected
+
     def _renew(self) -> None:
         held = self._held
         if self._credential:
@@ -86,7 +92,10 @@ class Login:
 
 def _post(url: str, **form: str) -> dict[str, Any]:
     try:
-        return dict(httpx.post(url, data=form, timeout=30).json())
+        response = httpx.post(url, data=form, timeout=30)
+        if response.is_server_error or response.status_code == 429:  # which says nothing about the login
+            response.raise_for_status()
+        return dict(response.json())
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, TypeError) as error:
         raise Unreachable(
             f"No token can be had from {url.rpartition('@')[2]} ({type(error).__name__})."

@@ -41,6 +41,7 @@ from lakepact_catalog.rest import (
 from lakepact_catalog.rest.api import Api
 from lakepact_catalog.rest.doorway import Doorway, is_loopback
 from lakepact_catalog.undo import history, purges
+from lakepact_events import groups, restores
 from lakepact_events.database import DOWN, Misconfigured
 from lakepact_events.feed import Feed
 from lakepact_events.loops import forever, logger
@@ -83,6 +84,9 @@ def application(settings: Settings, shop: Shop) -> Starlette:
     tokens = Tokens(catalog.log, catalog.gate, catalog.vault, settings.issuers)
     api = Api(catalog, tokens, settings.rate_limit, {Feed: events, Relay: relay, Shop: shop}, metrics)
 
+    async def witness() -> None:
+        await asyncio.to_thread(restores.witness, catalog.database, await asyncio.to_thread(catalog.log.head))
+
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
         work = [
@@ -90,6 +94,7 @@ def application(settings: Settings, shop: Shop) -> Starlette:
             forever("housekeeping", lambda: asyncio.to_thread(keep_house, shop, settings), 60),
             forever("usage", lambda: asyncio.to_thread(catalog.meter.save), usage.SAVE_SECONDS),
         ]
+        work += [forever("witness", witness, 1)] if catalog.database.is_sqlite else []
         work += [relay.run()] if relay else []
         work += [Worker(shop).on_log(events)] if settings.workers else []
         async with _running(work):
@@ -97,6 +102,9 @@ def application(settings: Settings, shop: Shop) -> Starlette:
         catalog.entries.close()
         with suppress(*DOWN):
             await asyncio.to_thread(catalog.meter.save)
+        if catalog.database.is_sqlite:
+            with suppress(OSError, *DOWN):
+                await witness()
 
     app = Starlette(
         routes=[*(route for routes in ROUTES for route in api.mounted(routes)), *site.mounted(api)],
@@ -116,6 +124,7 @@ def keep_house(shop: Shop, settings: Settings) -> None:
     with catalog.database.write() as connection:
         callers.expire_receipts(connection, catalog.now())
         claims.expire(connection, catalog.now())
+        groups.expire(connection, catalog.now() - settings.event_retention)
         for each in (plans, refusals, sessions):
             each.expire(connection, catalog.now())
         for expire in (audit.expire, history.expire, usage.expire):

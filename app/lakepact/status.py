@@ -10,10 +10,14 @@ from lakepact_catalog.access.privileges import SERVER
 from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.rest.routing import Call, Routes
 from lakepact_catalog.rest.shapes import MANAGEMENT, Reply
-from lakepact_events import sinks
+from lakepact_events import groups, sinks
 from lakepact_events.database import DOWN
+from lakepact_events.log import count_between
 from lakepact_events.relay import Relay
+from lakepact_workers import health as worker_health
 from lakepact_workers.jobs import jobs
+
+MAX_GROUP_SERIES = 100
 
 routes, public = Routes(""), Routes("", public=True)
 
@@ -33,6 +37,10 @@ class Status(Reply):
     """Known only to the server that last tried to relay."""
     backlog: int | None
     """Events that the broker has yet to acknowledge."""
+    worker_problem: str | None
+    """Set if no worker is running, or the workers are stalled."""
+    worker_lag_seconds: int
+    """The age of the oldest event that no worker has handled."""
     head: int
     sinks: list[SinkStatus]
     jobs: dict[str, int]
@@ -59,12 +67,14 @@ def status(call: Call) -> Status:
 
 def survey(catalog: Catalog, relay: Relay | None) -> Status:
     head = catalog.log.head()
+    jumps = catalog.log.jumps()
+    workers = worker_health.check(catalog.log)
     with catalog.database.read() as connection:
         readers = [
             SinkStatus(
                 name=each.name,
                 position=each.position,
-                backlog=max(0, head - each.position),
+                backlog=count_between(each.position, head, jumps),
                 retains=each.retains,
             )
             for each in sinks.listed(connection)
@@ -80,6 +90,8 @@ def survey(catalog: Catalog, relay: Relay | None) -> Status:
         broker=str(relay.url) if relay else None,
         broker_problem=(relay.problem or None) if relay else None,
         backlog=next((each.backlog for each in readers if each.name == sinks.RELAY), None),
+        worker_problem=workers.problem,
+        worker_lag_seconds=int(workers.lag_seconds),
         head=head,
         sinks=readers,
         jobs={"pending": 0, "dead": 0, "overdue": overdue} | {row[0]: row[1] for row in counts},
@@ -101,12 +113,23 @@ def metrics(call: Call) -> Response:
     lost.inc(call.catalog.meter.uncounted)
     try:
         found = status(call)
+        with call.catalog.database.read() as connection:
+            exported = set(groups.oldest(connection, MAX_GROUP_SERIES))
     except DOWN:
         up.set(0)
     else:
         up.set(1)
         for sink in found.sinks:
-            backlog.labels(sink.name).set(sink.backlog)
+            if sink.retains or sink.name in exported:
+                backlog.labels(sink.name).set(sink.backlog)
+        consumer_groups = Gauge("lakepact_consumer_groups", "Consumer groups of the HTTP feed.", registry=now)
+        consumer_groups.set(sum(not sink.retains for sink in found.sinks))
+        workers_up = Gauge(
+            "lakepact_workers_up", "Whether a worker is running and not stalled.", registry=now
+        )
+        workers_up.set(found.worker_problem is None)
+        lag = Gauge("lakepact_worker_lag_seconds", "Age of the oldest unhandled event.", registry=now)
+        lag.set(found.worker_lag_seconds)
         for state, count in found.jobs.items():
             waiting.labels(state).set(count)
     return Response(generate_latest(call.api.metrics) + generate_latest(now), media_type=CONTENT_TYPE_LATEST)

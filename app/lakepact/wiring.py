@@ -19,6 +19,7 @@ from lakepact_catalog.data.audits import Auditor
 from lakepact_catalog.data.results import Caps
 from lakepact_catalog.storage.vault import Vault
 from lakepact_catalog.warehouses import DEFAULT
+from lakepact_events import restores
 from lakepact_events.brokers import BrokerUrl
 from lakepact_events.database import Database
 from lakepact_events.log import EventLog
@@ -31,6 +32,7 @@ from lakepact_workers.senders import Sender
 def assemble(settings: Settings, clock: Callable[[], float] = time.time) -> Shop:
     database = Database(settings.database(), settings.database_connections)
     migrations.prepare(database)
+    restores.detect(EventLog(database, clock))
     auditor = Auditor(
         int(settings.check_mib * 2**20),
         settings.check_time,

@@ -1,23 +1,26 @@
 """How does a program follow the catalog's events, with the same code over HTTP, NATS and Kafka?"""
 
 import asyncio
-import os
 import re
 import threading
-from collections.abc import AsyncGenerator, AsyncIterator, Coroutine, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Protocol, Self, TypeVar
 
 import httpx
 
 from lakepact_events.brokers import BrokerUrl
+from lakepact_events.cursors import Cursor
 from lakepact_events.filters import Filter
 from lakepact_events.loops import MAX_PAUSE_SECONDS, cause, logger
 from lakepact_events.types import Event
+from lakepact_events.watermarks import Watermark
 
 GROUP = re.compile(r"[A-Za-z0-9_-]{1,100}")
 
 T = TypeVar("T")
+# Gives a bearer token that is good now. Its argument is one that the server has just rejected. It may block.
+TokenSource = Callable[[str | None], str | None]
 
 
 class SubscriptionError(Exception):
@@ -33,33 +36,47 @@ class Source(Protocol):
 
 
 class HttpSource:
-    def __init__(self, http: httpx.AsyncClient, group: str | None, filters: dict[str, list[str]]) -> None:
+    def __init__(
+        self, http: httpx.AsyncClient, group: str | None, filters: dict[str, list[str]], token: TokenSource
+    ) -> None:
         self._http, self._group, self._filters = http, group, filters
+        self._token = token
         self.after: str | None = None
+        self._saved: str | None = None
         self._next: str | None = None
+        self._takes_ids = False  # whether the server is new enough to take an event's id in a cursor
 
     async def start(self, after: str | None) -> None:
         if after is None and self._group:
-            after = (await self._call("GET", f"groups/{self._group}"))["after"]
+            after = self._saved = (await self._call("GET", f"groups/{self._group}"))["after"]
         self.after = self._next = after
 
     async def fetch(self) -> list[dict[str, Any]]:
         await self._save(self._next)  # past the events that the filter left out
         cursor = {"after": self.after} if self.after else {}
         page = await self._call("GET", "events", params={**self._filters, **cursor, "wait": 20})
-        self._next = page["next"]
+        self._takes_ids = "cursor" in page
+        self._next = page["cursor" if self._takes_ids else "next"]
         return list(page["events"])
 
     async def done(self, event: dict[str, Any]) -> None:
-        await self._save(event["position"])
+        await self._save(str(Cursor(int(event["position"]), event["id"] if self._takes_ids else None)))
 
     async def _save(self, after: str | None) -> None:
-        if self._group and after != self.after:
-            await self._call("PUT", f"groups/{self._group}", json={"after": after})
         self.after = after
+        if self._group and after != self._saved:
+            await self._call("PUT", f"groups/{self._group}", json={"after": after})
+            self._saved = after
 
     async def _call(self, method: str, path: str, **arguments: Any) -> Any:
-        response = await self._http.request(method, f"/management/v1/{path}", **arguments)
+        async def send(token: str | None) -> httpx.Response:
+            headers = {"Authorization": f"Bearer {token}"} if token else {}
+            return await self._http.request(method, f"/management/v1/{path}", headers=headers, **arguments)
+
+        token = await asyncio.to_thread(self._token, None)
+        response = await send(token)
+        if response.status_code == 401 and (renewed := await asyncio.to_thread(self._token, token)) != token:
+            response = await send(renewed)
         if response.is_client_error and response.status_code != 429:
             try:
                 message = response.json()["error"]["message"]
@@ -77,14 +94,14 @@ class Subscription:
     """
 
     def __init__(
-        self, url: str, tables: list[str], types: list[str], group: str | None, token: str | None
+        self, url: str, tables: list[str], types: list[str], group: str | None, token: TokenSource
     ) -> None:
         if group is not None and not GROUP.fullmatch(group):
             raise ValueError("a group's name takes up to 100 letters, digits, _ and -")
-        self._url, self._group, self._token = url, group, token or os.environ.get("LAKEPACT_TOKEN")
-        self._broker = None if url.lower().startswith(("http://", "https://")) else BrokerUrl.parse(url)
+        self._url, self._group, self._token = url, group, token
+        self._broker = None if is_http(url) else BrokerUrl.parse(url)
         self._patterns, self._filter = {"table": tables, "type": types}, Filter(tables, types)
-        self._seen: dict[str, str] = {}  # the last sequence number of each source
+        self._seen: dict[str, Watermark] = {}  # of the sequence numbers of each source
         self._after: str | None = None
         self._current: tuple[Source, dict[str, Any]] | None = None
         self._scoped: AsyncGenerator[Event] | None = None
@@ -101,6 +118,10 @@ class Subscription:
         try:
             if error is None and self._current:
                 await self._current[0].done(self._current[1])
+        except SubscriptionError:
+            raise
+        except Exception as failure:  # as in the loop, an outage costs a redelivery and no more
+            logger.warning("the group will get its last event again", cause=cause(failure))
         finally:
             await self._scoped.aclose()
 
@@ -116,7 +137,6 @@ class Subscription:
                                 yield Event.parse(event)
                                 self._current = None
                                 self._note(event)
-                            self._after = event["position"]
                             await source.done(event)
                         pause = 0.05
             except SubscriptionError:
@@ -126,11 +146,13 @@ class Subscription:
                 await asyncio.sleep(pause := min(pause * 2, MAX_PAUSE_SECONDS))
 
     def _is_new(self, event: dict[str, Any]) -> bool:
-        return bool(event.get("replayed") or event["sequence"] > self._seen.get(_lane(event), ""))
+        seen = self._seen.get(_lane(event), Watermark())
+        return bool(event.get("replayed")) or not seen.covers(int(event["sequence"]), event)
 
     def _note(self, event: dict[str, Any]) -> None:
         if not event.get("replayed"):
-            self._seen[_lane(event)] = event["sequence"]
+            seen = self._seen.get(_lane(event), Watermark())
+            self._seen[_lane(event)] = seen.after(int(event["sequence"]), event)
 
     def _source(self) -> AbstractAsyncContextManager[Source]:
         if self._broker is None:
@@ -145,11 +167,13 @@ class Subscription:
 
     @asynccontextmanager
     async def _http(self) -> AsyncIterator[Source]:
-        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        async with httpx.AsyncClient(base_url=self._url, headers=headers, timeout=40) as http:
-            source = HttpSource(http, self._group, self._patterns)
+        async with httpx.AsyncClient(base_url=self._url, timeout=40) as http:
+            source = HttpSource(http, self._group, self._patterns, self._token)
             await source.start(self._after)
-            yield source
+            try:
+                yield source
+            finally:
+                self._after = source.after
 
 
 class BlockingSubscription:
@@ -201,37 +225,10 @@ class BlockingSubscription:
         return asyncio.run_coroutine_threadsafe(step, self._loop).result()
 
 
-def subscribe(
-    url: str,
-    *,
-    tables: str | Iterable[str] = (),
-    types: str | Iterable[str] = (),
-    group: str | None = None,
-    token: str | None = None,
-) -> Subscription:
-    """Follow events from a server (`http://`) or a broker (`nats://`, `kafka://`).
-
-    A new group, or no group, starts at the oldest event that is kept.
-    """
-    return Subscription(url, _listed(tables), _listed(types), group, token)
-
-
-def subscribe_blocking(
-    url: str,
-    *,
-    tables: str | Iterable[str] = (),
-    types: str | Iterable[str] = (),
-    group: str | None = None,
-    token: str | None = None,
-) -> BlockingSubscription:
-    """`subscribe`, for a plain `for` loop."""
-    return BlockingSubscription(subscribe(url, tables=tables, types=types, group=group, token=token))
+def is_http(url: str) -> bool:
+    return url.lower().startswith(("http://", "https://"))
 
 
 def _lane(event: dict[str, Any]) -> str:
     """With a topic for each namespace, a table's events before and after a rename may come either way."""
     return f"{event['source']} {event['data']['namespace']}"
-
-
-def _listed(patterns: str | Iterable[str]) -> list[str]:
-    return [patterns] if isinstance(patterns, str) else list(patterns)

@@ -9,6 +9,7 @@ from typing import Any
 
 import orjson
 
+from lakepact_events.cursors import Cursor
 from lakepact_events.filters import Filter
 from lakepact_events.log import CHANNEL, EventLog, Logged
 from lakepact_events.loops import forever, rung
@@ -25,7 +26,7 @@ Sieve = Callable[[list[dict[str, Any]]], list[bool]]  # which of these events a 
 @dataclass(frozen=True, slots=True)
 class Page:
     events: list[Logged]
-    next: int
+    next: Cursor
 
 
 class Feed:
@@ -72,7 +73,7 @@ class Feed:
         return self.head > position
 
     async def page(
-        self, after: int | None, limit: int, wanted: Filter, wait: float = 0, sieve: Sieve | None = None
+        self, after: Cursor | None, limit: int, wanted: Filter, wait: float = 0, sieve: Sieve | None = None
     ) -> Page:
         """Up to `limit` matching events. If there is none, wait that many seconds for one."""
         clock = asyncio.get_running_loop().time
@@ -80,24 +81,29 @@ class Feed:
         while True:
             page = await asyncio.to_thread(self._scan, after, limit, wanted, sieve)
             after = page.next
-            if page.events or clock() >= deadline or not await self.beyond(after, deadline - clock()):
+            if (
+                page.events
+                or clock() >= deadline
+                or not await self.beyond(after.position, deadline - clock())
+            ):
                 return page
 
-    def _scan(self, after: int | None, limit: int, wanted: Filter, sieve: Sieve | None) -> Page:
-        head = self.log.head()
-        if after is not None and after > head:
-            raise ValueError(f"cursor {after} is ahead of the log, which ends at {head}")
-        reached, scanned = self.log.trimmed() if after is None else after, 0
+    def _scan(self, after: Cursor | None, limit: int, wanted: Filter, sieve: Sieve | None) -> Page:
+        self.log.head()  # gives a position to each event that has been committed
+        reached = Cursor(self.log.trimmed()) if after is None else self.log.verified(after)
+        scanned = 0
         found: list[Logged] = []
         while not found and scanned < MAX_SCANNED:
-            batch = passed = self.log.read(reached, 1000 if sieve or not wanted.passes_all else limit)
+            batch = passed = self.log.read(
+                reached.position, 1000 if sieve or not wanted.passes_all else limit
+            )
             if not wanted.passes_all:
                 passed = [event for event in passed if wanted.matches(orjson.loads(event.body))]
             if sieve and passed:
                 passed = list(compress(passed, sieve([orjson.loads(event.body) for event in passed])))
             found, scanned = passed[:limit], scanned + len(batch)
             if batch:
-                reached = (found if len(found) == limit else batch)[-1].position
+                reached = (found if len(found) == limit else batch)[-1].cursor
             if not batch:
                 break
         return Page(found, reached)
@@ -110,7 +116,11 @@ class Feed:
 
     async def _follow(self) -> None:
         self._appended.clear()
-        self._reach(await asyncio.to_thread(self.log.head))
+        known = self.head
+        head = await asyncio.to_thread(self.log.head)
+        if head < known:  # the database was restored under this process
+            self.head = head
+        self._reach(head)
         await rung(self._appended, SAFETY_NET_SECONDS)
         if not self._waiting:
             self._wanted.clear()

@@ -13,7 +13,15 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, NotFoundError
 
-from lakepact_events.brokers import CONTENT_TYPE, BrokerUrl, Outgoing, TooLarge, recognised, shortened
+from lakepact_events.brokers import (
+    CONTENT_TYPE,
+    BrokerUrl,
+    Outgoing,
+    SourceDeleted,
+    TooLarge,
+    recognised,
+    shortened,
+)
 
 STREAM = "LAKEPACT"
 DUPLICATE_WINDOW_SECONDS = 600
@@ -117,8 +125,17 @@ class JetStreamSource:
         with suppress(TimeoutError):
             # Asking for many would wait for the batch to fill, so that is done only behind a backlog.
             self._held = await self._pull.fetch(min(limit, max(1, self._backlog)), timeout=2)
+        if not self._held:
+            await self._require_consumer()
         self._backlog = self._held[-1].metadata.num_pending if self._held else 0
         return [message.data for message in self._held]
+
+    async def _require_consumer(self) -> None:
+        """A pull from a consumer that is gone can time out just as one from an idle consumer does."""
+        try:
+            await self._pull.consumer_info()
+        except NotFoundError:
+            raise SourceDeleted(f"the stream {STREAM}, or its consumer, was deleted") from None
 
     async def all_done(self) -> None:
         await asyncio.gather(*(message.ack_sync(timeout=5) for message in self._held))

@@ -9,12 +9,23 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
-from lakepact_events.brokers import CONTENT_TYPE, BrokerUrl, Outgoing, TooLarge, recognised, shortened
+from lakepact_events import topic_ids
+from lakepact_events.brokers import (
+    CONTENT_TYPE,
+    BrokerUrl,
+    Outgoing,
+    SourceDeleted,
+    TooLarge,
+    recognised,
+    shortened,
+)
 from lakepact_events.database import Misconfigured
+from lakepact_events.watermarks import Watermark
 
 TOPIC = "lakepact.events"
 PARTITIONS = 6
 _BATCH_BYTES = 16384
+_OFFSET_NOTE = re.compile(r"(?P<number>\d+) (?P<time>\d+\.\d+) (?P<topic_id>\S+)")
 _PLACEHOLDER = re.compile(r"\{(warehouse|namespace)\}")
 
 
@@ -70,10 +81,11 @@ async def _admin(url: BrokerUrl) -> AsyncIterator[Any]:
         await admin.close()
 
 
-async def topics(url: BrokerUrl) -> list[str]:
-    """Those that the template has given so far."""
+async def topics(url: BrokerUrl) -> dict[str, str]:
+    """The ids, by name, of the topics that the template has given so far."""
     async with _admin(url) as admin:
-        return sorted(name for name in await admin.list_topics() if re.match(topic_pattern(url), name))
+        names = [name for name in await admin.list_topics() if re.match(topic_pattern(url), name)]
+        return await topic_ids.fetch(admin._client, names)
 
 
 async def create_topic(url: BrokerUrl, name: str) -> None:
@@ -134,41 +146,64 @@ async def publisher(url: BrokerUrl) -> AsyncIterator[KafkaPublisher]:
 
 
 class KafkaSource:
-    """Each committed offset carries the highest position seen, so duplicates are known after a restart."""
+    """Each committed offset carries a watermark, so duplicates are known after a restart, and its topic's id."""
 
     def __init__(self, consumer: Any, grouped: bool) -> None:
         self._consumer, self._grouped = consumer, grouped
         self._places: dict[int, tuple[Any, int]] = {}
-        self._highest: dict[Any, int] = {}
+        self._watermarks: dict[Any, Watermark] = {}
+        self._topic_ids: dict[str, str] = {}
 
     async def fetch(self) -> list[dict[str, Any]]:
         self._places.clear()
+        batches = await self._consumer.getmany(timeout_ms=2000, max_records=50)
+        await self.check_topics()
+        for partition in self._consumer.assignment() - self._watermarks.keys():
+            if not await self._resume(partition):
+                await self._consumer.seek_to_beginning(partition)
+                batches.pop(partition, None)
         found = []
-        for partition, records in (await self._consumer.getmany(timeout_ms=2000, max_records=50)).items():
-            highest = self._highest[partition] = max(
-                self._highest.get(partition, 0), await self._saved(partition)
-            )
+        for partition, records in batches.items():
+            watermark = self._watermarks.setdefault(partition, Watermark())
             for record in records:
-                event = recognised(record.value or b"")
-                if event and (event.get("replayed") or int(event["position"]) > highest):
-                    highest = highest if event.get("replayed") else int(event["position"])
-                    self._places[id(event)] = (partition, record.offset)
-                    found.append(event)
+                if not (event := recognised(record.value or b"")):
+                    continue
+                if not event.get("replayed"):
+                    if watermark.covers(int(event["position"]), event):
+                        continue
+                    watermark = watermark.after(int(event["position"]), event)
+                self._places[id(event)] = (partition, record.offset)
+                found.append(event)
         return found
 
     async def done(self, event: dict[str, Any]) -> None:
         partition, offset = self._places[id(event)]
         if not event.get("replayed"):
-            self._highest[partition] = int(event["position"])
+            self._watermarks[partition] = self._watermarks[partition].after(int(event["position"]), event)
         if self._grouped:
-            await self._consumer.commit({partition: (offset + 1, str(self._highest[partition]))})
+            watermark = self._watermarks[partition]
+            note = f"{watermark.number} {watermark.time:.6f} {self._topic_ids[partition.topic]}"
+            await self._consumer.commit({partition: (offset + 1, note)})
 
-    async def _saved(self, partition: TopicPartition) -> int:
-        if not self._grouped or partition in self._highest:
-            return 0
+    async def check_topics(self) -> None:
+        """Offsets start again in a new topic of the same name, so reading on from the old ones would skip events."""
+        names = self._topic_ids.keys() | self._consumer.subscription()
+        current = await topic_ids.fetch(self._consumer._client, names)
+        for name in names:
+            if name not in current or self._topic_ids.setdefault(name, current[name]) != current[name]:
+                raise SourceDeleted(f"the topic {name} was deleted")
+
+    async def _resume(self, partition: TopicPartition) -> bool:
+        """Loads the group's watermark. False if its offset was committed for an earlier topic of this name."""
+        self._watermarks[partition] = Watermark()
+        if not self._grouped:
+            return True
         # `committed` gives the offset without its metadata.
         saved = (await self._consumer._coordinator.fetch_committed_offsets([partition])).get(partition)
-        return int(saved.metadata) if saved and saved.metadata.isdecimal() else 0
+        if not (saved and (note := _OFFSET_NOTE.fullmatch(saved.metadata))):
+            return True
+        self._watermarks[partition] = Watermark(int(note["number"]), float(note["time"]))
+        return note["topic_id"] == self._topic_ids.get(partition.topic)
 
 
 @asynccontextmanager
@@ -187,7 +222,9 @@ async def source(url: BrokerUrl, group: str | None) -> AsyncIterator[KafkaSource
             await create_topic(url, template(url))
             consumer.subscribe([template(url)])
         await consumer.start()
-        yield KafkaSource(consumer, group is not None)
+        reader = KafkaSource(consumer, group is not None)
+        await reader.check_topics()
+        yield reader
     finally:
         await _stop(consumer)
 

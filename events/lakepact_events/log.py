@@ -6,7 +6,7 @@ position afterwards, from one writer at a time. SQLite has a single writer, and 
 
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -14,13 +14,16 @@ from datetime import UTC, datetime
 import orjson
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     Connection,
     Double,
     Index,
     Integer,
     LargeBinary,
+    Select,
     Table,
+    Text,
     bindparam,
     delete,
     exists,
@@ -30,6 +33,7 @@ from sqlalchemy import (
     update,
 )
 
+from lakepact_events.cursors import Cursor, CursorRewound, CursorTrimmed
 from lakepact_events.database import Database, Key, Serial, metadata
 from lakepact_events.loops import REQUEST_ID
 from lakepact_events.sinks import sinks
@@ -61,11 +65,21 @@ marks = Table(  # a single row
     metadata,
     Column("id", Integer, primary_key=True, autoincrement=False),
     Column("trimmed", BigInteger, nullable=False),
+    Column("fingerprint", Text),  # of the physical database, which a copy does not share
+)
+jumps = Table(
+    "log_jumps",
+    metadata,
+    Column("last", BigInteger, primary_key=True, autoincrement=False),
+    Column("base", BigInteger, nullable=False),
+    Column("resumable", Boolean, nullable=False),
 )
 
+_BASE = "(SELECT coalesce(max(base), 0) FROM log_jumps)"
 _NEXT_IN_STREAM = Statement(
-    "INSERT INTO streams (key, sequence) VALUES (:key, 1) "
-    "ON CONFLICT (key) DO UPDATE SET sequence = streams.sequence + 1 RETURNING sequence"
+    f"INSERT INTO streams (key, sequence) VALUES (:key, {_BASE} + 1) ON CONFLICT (key) DO UPDATE SET sequence = "
+    "CASE WHEN streams.sequence < excluded.sequence THEN excluded.sequence ELSE streams.sequence + 1 END "
+    "RETURNING sequence"
 )
 _APPEND = Statement("INSERT INTO events (at, body) VALUES (:at, :body)")
 _TRIMMED = select(marks.c.trimmed)
@@ -73,30 +87,36 @@ _TAKE_TURN = select(marks).with_for_update()
 # No join: on a table that has grown since it was last analysed, the planner makes one quadratic.
 _NUMBER = text(f"""
     WITH head AS (SELECT coalesce(max(position), (SELECT trimmed FROM log_marks)) AS n FROM events),
+    start AS (SELECT greatest(n, {_BASE}) AS n FROM head),
     oldest AS MATERIALIZED (
         SELECT ARRAY(SELECT id FROM events WHERE position IS NULL ORDER BY position, id LIMIT {_BATCH}) AS ids
     ),
     numbered AS (
-        UPDATE events SET position = (SELECT n FROM head) + array_position((SELECT ids FROM oldest), id)
-        WHERE id = ANY(CAST((SELECT ids FROM oldest) AS bigint[])) RETURNING 1
+        UPDATE events SET position = (SELECT n FROM start) + array_position((SELECT ids FROM oldest), id)
+        WHERE id = ANY(CAST((SELECT ids FROM oldest) AS bigint[])) RETURNING position
     )
-    SELECT n + done, done, pg_notify('{CHANNEL}', CAST(n + done AS text))
-    FROM head, (SELECT count(*) AS done FROM numbered) AS counted
+    SELECT n, done, pg_notify('{CHANNEL}', CAST(n AS text))
+    FROM (SELECT coalesce(max(position), (SELECT n FROM head)) AS n, count(*) AS done FROM numbered) AS counted
 """)
-
-
-class CursorExpired(Exception):
-    def __init__(self, after: int, trimmed: int) -> None:
-        super().__init__(
-            f"Cursor {after} is too old: events up to {trimmed} have passed their retention. "
-            f"Carry on from after={trimmed}, knowing that those are missed."
-        )
 
 
 @dataclass(frozen=True, slots=True)
 class Logged:
     position: int
     body: bytes
+
+    @property
+    def cursor(self) -> Cursor:
+        return Cursor(self.position, orjson.loads(self.body)["id"])
+
+
+@dataclass(frozen=True, slots=True)
+class Jump:
+    """A restore. The log ended at `last`, and positions and sequences went on from `base` + 1."""
+
+    last: int
+    base: int
+    resumable: bool  # whether a cursor from the lost part of the log may go on with the events after `base`
 
 
 @dataclass(slots=True)
@@ -133,9 +153,8 @@ class EventLog:
         self._position = events.c.id if database.is_sqlite else events.c.position
         last = func.coalesce(select(func.max(self._position)).scalar_subquery(), _TRIMMED.scalar_subquery())
         self._head = select(last, exists().where(events.c.position.is_(None)))
-        later = select(self._position.label("position"), events.c.body).where(
-            self._position > bindparam("after")
-        )
+        self._rows = select(self._position.label("position"), events.c.body)
+        later = self._rows.where(self._position > bindparam("after"))
         page = later.order_by(self._position).limit(bindparam("limit")).subquery()
         size = func.length(page.c.body)
         sized = select(
@@ -179,17 +198,48 @@ class EventLog:
         """The next events that have a position. `after=None` starts at the oldest that is kept."""
         with self.database.read() as connection:
             rows = connection.execute(self._page, {"after": after or 0, "limit": limit}).all()
-            # Positions have no gaps, so a page that starts right after the cursor has missed nothing.
+            # A page that starts right after the cursor has missed nothing.
             suspect = after is not None and not (rows and rows[0].position == after + 1)
             trimmed = connection.execute(_TRIMMED).scalar_one() if suspect else 0
             if after is not None and after < trimmed:
-                raise CursorExpired(after, trimmed)
+                raise CursorTrimmed(after, trimmed)
         return [Logged(position, positioned(body, position)) for position, body in rows]
 
-    def between(self, after: int, until: int) -> Iterator[Logged]:
-        while after < until and (page := self.read(after, until - after)):
-            yield from page
-            after = page[-1].position
+    def before(self, position: int, limit: int) -> list[Logged]:
+        """The events before a position, newest first."""
+        query = self._rows.where(self._position < position).order_by(self._position.desc()).limit(limit)
+        return self._logged(query)
+
+    def at(self, positions: Collection[int]) -> dict[int, Logged]:
+        found = self._logged(self._rows.where(self._position.in_(positions)))
+        return {event.position: event for event in found}
+
+    def time_of_next(self, after: int) -> float | None:
+        query = select(events.c.at).where(self._position > after).order_by(self._position).limit(1)
+        with self.database.read() as connection:
+            return connection.execute(query).scalar()
+
+    def jumps(self) -> list[Jump]:
+        with self.database.read() as connection:
+            return [Jump(*row) for row in connection.execute(select(jumps))]
+
+    def verified(self, cursor: Cursor) -> Cursor:
+        """The cursor, with its event's id where that is known. Raises if it is not from this log."""
+        if event := self.at([cursor.position]).get(cursor.position):
+            if cursor.event_id not in (None, event.cursor.event_id):
+                raise CursorRewound(cursor.position)
+            return event.cursor
+        for jump in self.jumps():
+            if jump.last < cursor.position <= jump.base:
+                if not jump.resumable:
+                    raise CursorRewound(cursor.position)
+                return cursor
+        if cursor.position > (head := self.head()):
+            raise ValueError(
+                f"cursor {cursor.position} is ahead of the log, which ends at {head}. "
+                "If the database was restored or replaced, start again without a cursor."
+            )
+        return cursor
 
     def trimmed(self) -> int:
         with self.database.read() as connection:
@@ -211,9 +261,29 @@ class EventLog:
             connection.execute(update(marks).values(trimmed=last))
             return connection.execute(delete(events).where(self._position <= last)).rowcount
 
+    def _logged(self, query: Select[int, bytes]) -> list[Logged]:
+        with self.database.read() as connection:
+            return [
+                Logged(position, positioned(body, position)) for position, body in connection.execute(query)
+            ]
+
+
+def last_position(connection: Connection) -> int:
+    """The highest position given so far."""
+    position = events.c.id if connection.dialect.name == "sqlite" else events.c.position
+    return int(
+        connection.execute(select(func.coalesce(func.max(position), _TRIMMED.scalar_subquery()))).scalar_one()
+    )
+
+
+def count_between(after: int, until: int, skipped: Iterable[Jump]) -> int:
+    """How many events have a position above `after`, up to and including `until`."""
+    unused = sum(max(0, min(jump.base, until) - max(jump.last, after)) for jump in skipped)
+    return max(0, until - after - unused)
+
 
 def sequences(connection: Connection, keys: list[str]) -> dict[str, int]:
-    """How many events each key has had."""
+    """The sequence of each key's last event."""
     return {
         row.key: row.sequence for row in connection.execute(select(streams).where(streams.c.key.in_(keys)))
     }

@@ -61,6 +61,7 @@ class Relay:
 
     async def _pump(self, publisher: Publisher, position: int) -> None:
         saved = 0.0
+        last_stored = position
         while True:
             if self.feed.head > position and (
                 batch := await asyncio.to_thread(self.log.read, position, BATCH)
@@ -72,8 +73,11 @@ class Relay:
             self.problem = ""
             # Saving is a synced write, so it is not done for each event. A crash repeats half a second.
             if time.monotonic() - saved >= 0.5:
+                if await asyncio.to_thread(self._is_rewound, last_stored):
+                    return
                 if (stored := await asyncio.to_thread(self._hold, position)) is None:
                     return
+                last_stored = stored
                 position, saved = max(position, stored), time.monotonic()
             if self.feed.closing:
                 await asyncio.sleep(0.1)
@@ -87,6 +91,12 @@ class Relay:
         except TooLarge:
             self._max_bytes = max(MIN_BYTES, max(len(each.body) for each in outgoing) // 2)
             raise
+
+    def _is_rewound(self, last_stored: int) -> bool:
+        """After a restore, the position in memory would skip the new events."""
+        with self.log.database.read() as connection:
+            stored = sinks.position(connection, sinks.RELAY)
+        return stored is not None and stored < last_stored
 
     def _hold(self, reached: int, seconds: float = LEASE_SECONDS) -> int | None:
         start = reached or self.log.trimmed()

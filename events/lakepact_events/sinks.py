@@ -16,7 +16,7 @@ from sqlalchemy import (
     update,
 )
 
-from lakepact_events.database import Key, insert_new, metadata, put
+from lakepact_events.database import Key, insert_new, metadata
 
 RELAY, WORKERS = "relay", "workers"
 
@@ -28,6 +28,9 @@ sinks = Table(
     Column("retains", Boolean, nullable=False),  # whether the log keeps what this reader has yet to receive
     Column("holder", Text),
     Column("held_until", Double, nullable=False, default=0),
+    Column("owner", Text),  # of a consumer group, and null for any other sink
+    Column("created_at", Double),
+    Column("active_at", Double),
 )
 
 
@@ -51,9 +54,12 @@ def enrol(connection: Connection, name: str, start: int) -> None:
     insert_new(connection, sinks, name=name, position=start, retains=True)
 
 
-def remember(connection: Connection, name: str, reached: int) -> None:
-    """Save a consumer group's place. A group that is abandoned must not make the log grow for ever."""
-    put(connection, sinks, name=name, position=reached, retains=False)
+def active_at(connection: Connection, name: str) -> float | None:
+    return connection.execute(select(sinks.c.active_at).where(sinks.c.name == name)).scalar()
+
+
+def mark_active(connection: Connection, name: str, now: float) -> None:
+    connection.execute(update(sinks).where(sinks.c.name == name).values(active_at=now))
 
 
 def advance(connection: Connection, name: str, reached: int) -> None:

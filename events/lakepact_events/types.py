@@ -206,7 +206,7 @@ class Event(Model):
     partitionkey: str
     """The table's UUID, or the id of whatever else the event is about."""
     sequence: str = Field(pattern="^[0-9]{20}$")
-    """Counts the events of one source from 1, without gaps."""
+    """Counts the events of one source from 1, without gaps. After a restore of the database it jumps ahead."""
     position: str = Field(pattern="^[0-9]{1,18}$")
     """Where the event is in the log. It serves as the feed's `after`."""
     requestid: str = ""

@@ -1,13 +1,18 @@
 """One set of scenarios, on each of the three runners."""
 
+import asyncio
 import random
+import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
+from lakepact_events.brokers import BrokerUrl
+from lakepact_workers import runners
 from tests.support import lakes, services
-from tests.support.lakes import Process, broken, ok, without
+from tests.support.brokers import broker_of, delete_stream
+from tests.support.lakes import Process, broken, command, ok, without
 from tests.support.receivers import Receiver
 from tests.support.services import eventually
 
@@ -178,3 +183,101 @@ def test_killing_workers_loses_nothing_and_doubles_nothing(plant):
     )
     plant.settled()
     assert [len(ids(*each)) for each in expected] == [1] * len(expected)
+
+
+@contextmanager
+def worker_in_thread(lake, url):
+    """A worker that reads the broker, in this process so that a test can set its patience."""
+    stop = threading.Event()
+
+    async def work():
+        task = asyncio.create_task(runners.Worker(lake.shop).on_broker(BrokerUrl.parse(url)))
+        await asyncio.to_thread(stop.wait)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    thread = threading.Thread(target=lambda: asyncio.run(work()), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(30)
+
+
+@pytest.mark.parametrize("kind", ["nats", "kafka"])
+def test_a_worker_reads_the_broker_again_after_its_stream_is_deleted(
+    kind, request, receiver, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(runners, "BROKER_GRACE_SECONDS", 3600)  # so that only the broker can deliver
+    monkeypatch.setattr(runners, "GROUP", f"workers-{random.getrandbits(32)}")
+    with (
+        broker_of(kind, request) as url,
+        lakes.in_thread(tmp_path, workers=False, broker_url=url) as lake,
+        worker_in_thread(lake, url),
+    ):
+        lake.create()
+        lake.resource("Subscription", "all", events=["table.updated"], to=receiver.hook("all"))
+        for _ in range(3):
+            lake.write()
+        receiver.hears("all", times=3)
+        delete_stream(url)
+        lake.write()
+        receiver.hears("all", times=4, seconds=90)
+        eventually(
+            lambda: (
+                {each["name"]: each["backlog"] for each in lake.status()["sinks"]}
+                == {"relay": 0, "workers": 0}
+            )
+        )
+
+
+@pytest.mark.parametrize("kind", ["nats", "kafka"])
+def test_events_that_were_deleted_with_their_stream_still_alert_once(kind, request, receiver, tmp_path):
+    with broker_of(kind, request) as url, lakes.in_thread(tmp_path, workers=False, broker_url=url) as lake:
+        lake.create()
+        lake.resource("Subscription", "all", events=["table.updated"], to=receiver.hook("all"))
+        for _ in range(3):
+            lake.write()
+        eventually(lambda: lake.status()["backlog"] == 0)
+        delete_stream(url)
+        lake.clock.ahead = runners.BROKER_GRACE_SECONDS
+        with worker_in_thread(lake, url):
+            receiver.hears("all", times=3)
+            lake.write()
+            receiver.hears("all", times=4)
+        ids = [each.headers["webhook-id"] for each in receiver.at("all")]
+        assert sorted(ids) == sorted(each["id"] for each in lake.events("table.updated"))
+
+
+def test_an_absent_or_stalled_worker_shows_in_status_metrics_and_the_doctor(tmp_path, monkeypatch):
+    def shows(problem):
+        assert problem in lake.cli("status").out
+        assert "lakepact_workers_up 0.0" in lake.http.get("/metrics").text
+
+    def doctor():
+        return next(
+            each
+            for each in command("doctor", "--json", "--data", tmp_path).json
+            if each["check"] == "workers"
+        )
+
+    assert doctor()["ok"]  # before the first start
+    with lakes.in_thread(tmp_path, workers=False) as lake:
+        shows("No worker has started")
+        assert doctor() == {"check": "workers", "ok": False, "detail": lake.status()["worker_problem"]}
+    with lakes.in_thread(tmp_path) as lake:
+        eventually(lambda: lake.status()["worker_problem"] is None)
+        assert "lakepact_workers_up 1.0" in lake.http.get("/metrics").text
+        assert doctor()["ok"]
+    with lakes.in_thread(tmp_path, workers=False) as lake:
+        lake.clock.ahead = 120
+        shows("No worker has been running")
+        lake.clock.ahead = -120
+        lake.create()
+    monkeypatch.setattr(runners, "dispatch", None)
+    with lakes.in_thread(tmp_path) as lake:
+        shows("The workers are stalled")
+        assert lake.status()["worker_lag_seconds"] >= 120
+        assert "stalled" in doctor()["detail"]

@@ -2,10 +2,10 @@ import asyncio
 import itertools
 import json
 import uuid
-from contextlib import contextmanager
 
 import nats
 import pytest
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from cloudevents.core.formats.json import JSONFormat
 
 import lakepact
@@ -14,21 +14,13 @@ from lakepact_events.brokers import BrokerUrl
 from lakepact_events.database import Misconfigured
 from lakepact_events.types import CommitData
 from tests.support import lakes, services
-from tests.support.brokers import stored
+from tests.support.brokers import broker_of, delete_stream, stored
+from tests.support.followers import Follower
 from tests.support.lakes import field, new_schema, ok, validator
 from tests.support.nats_accounts import operator_mode
 from tests.support.services import eventually
 
 pytestmark = pytest.mark.xdist_group("brokers")  # so that one Kafka serves them all
-
-
-@contextmanager
-def broker_of(kind, request):
-    if kind == "nats":
-        with services.Nats() as running:
-            yield running.url
-    else:
-        yield request.getfixturevalue("kafka").fresh_url() if kind == "kafka" else None
 
 
 @pytest.fixture(params=["nats", "kafka"])
@@ -169,8 +161,118 @@ def test_the_relay_takes_a_nats_credentials_file(tmp_path):
             drained(lake)
 
 
+@pytest.mark.parametrize("login", ["lake:hunter2", "hunter2"])
+def test_no_secret_is_sent_to_a_nats_server_without_tls_when_tls_is_asked_for(login):
+    async def connect(url):
+        async with brokers.publisher(BrokerUrl.parse(url)):
+            pass
+
+    # The server's trace shows each CONNECT that it is sent, which is the message that carries the secret.
+    with services.Nats("trace: true\nauthorization {user: lake, password: hunter2}") as server:
+        with pytest.raises((nats.errors.Error, Misconfigured)):
+            asyncio.run(connect(f"nats://{login}@127.0.0.1:{server.port}?tls=true"))
+        asyncio.run(connect(f"nats://lake:hunter2@127.0.0.1:{server.port}"))
+        assert server.log.count("[CONNECT") == 1
+
+
+def test_tls_to_nats_is_refused_with_a_client_that_may_skip_it(monkeypatch):
+    monkeypatch.setattr(brokers.metadata, "version", lambda _: "2.16.0")
+    assert not BrokerUrl.parse("nats://host").uses_tls
+    for option in ("tls=true", "ca_file=ca.pem"):
+        with pytest.raises(Misconfigured, match=r"nats-py 2\.17"):
+            BrokerUrl.parse(f"nats://host?{option}")
+
+
+@pytest.mark.parametrize("login", ["", "lake:hunter2@"])
+def test_kafka_clients_and_faust_use_tls_when_it_is_asked_for(login):
+    from faust.transport.drivers.aiokafka import credentials_to_aiokafka_auth
+    from faust.types.auth import to_credentials
+
+    from lakepact_events import kafka
+    from lakepact_workers import agents
+
+    url = BrokerUrl.parse(f"kafka://{login}host?tls=TRUE")
+    of_faust = credentials_to_aiokafka_auth(to_credentials(agents._credentials(url)))
+    for settings in (kafka.client_settings(url), of_faust):
+        assert settings["security_protocol"] == ("SASL_SSL" if login else "SSL")
+        assert settings["ssl_context"].check_hostname
+
+
+@pytest.mark.parametrize("group", [None, "etl"])
+def test_a_subscription_and_the_relay_outlive_their_stream(relayed, group):
+    relayed.create()
+    for _ in range(3):
+        relayed.write()
+    with Follower(relayed.broker, group=group and f"{group}-{uuid.uuid4().hex}") as follower:
+        follower.gets(relayed.events())
+        delete_stream(relayed.broker)
+        for _ in range(8):
+            relayed.write()
+        follower.gets(relayed.events())
+        assert len(follower.events) == len(relayed.events())
+
+
+@pytest.fixture
+def logged(embedded):
+    embedded.create()
+    for _ in range(8):
+        embedded.write()
+    return embedded.shop.catalog.log.read(None, 100)
+
+
+def positions(events, count):
+    return [int(event.position) for event in itertools.islice(events, count)]
+
+
+def test_a_running_consumer_does_not_take_its_offset_to_a_new_topic_of_the_same_name(kafka, logged):
+    url = kafka.fresh_url().replace("partitions=3", "partitions=1")
+    asyncio.run(send_again(url, logged[:3]))
+    with lakepact.subscribe_blocking(url) as events:
+        assert positions(events, 3) == [1, 2, 3]
+        delete_stream(url)
+        asyncio.run(send_again(url, logged[3:]))  # the new topic grows past the consumer's offset
+        assert positions(events, 2) == [4, 5]
+
+
+def test_an_offset_that_was_committed_for_a_deleted_topic_is_not_used(kafka, logged):
+    async def commit_again_after_replacing_the_topic():
+        partition = TopicPartition(BrokerUrl.parse(url).options["topic"], 0)
+        async with AIOKafkaConsumer(bootstrap_servers=f"127.0.0.1:{kafka.port}", group_id=group) as consumer:
+            saved = await consumer._coordinator.fetch_committed_offsets([partition])
+        await asyncio.to_thread(delete_stream, url)
+        await send_again(url, logged[3:])
+        async with AIOKafkaConsumer(bootstrap_servers=f"127.0.0.1:{kafka.port}", group_id=group) as consumer:
+            consumer.assign([partition])
+            await consumer.commit(saved)
+
+    url = kafka.fresh_url().replace("partitions=3", "partitions=1")
+    group = uuid.uuid4().hex
+    asyncio.run(send_again(url, logged[:3]))
+    with lakepact.subscribe_blocking(url, group=group) as events:
+        assert positions(events, 3) == [1, 2, 3]
+    asyncio.run(commit_again_after_replacing_the_topic())
+    with lakepact.subscribe_blocking(url, group=group) as events:
+        assert positions(events, 2) == [4, 5]
+
+
 @pytest.mark.parametrize(
-    "url", ["amqp://host", "nats://", "kafka://u:hunter2@host?topics=x", "nats://host?replicas=many"]
+    "url",
+    [
+        "amqp://host",
+        "nats://",
+        "kafka://u:hunter2@host?topics=x",
+        "nats://host?replicas=many",
+        "nats://u:hunter2@host?tls",
+        "kafka://u:hunter2@host?tls=",
+        "nats://u:hunter2@host?ca_file=",
+        "nats://u:hunter2@host?ssl",
+        "nats://u:hunter2@host?tls=true&tls=false",
+        "nats://u:hunter2@host/tls=true",
+        "nats://u:hunter2@host#tls=true",
+        "nats://u:hunter2#x@host?tls=true",
+        "nats://u:hunter2/x@host?tls=true",
+        "nats://u:hunter2?x@host",
+    ],
 )
 def test_a_wrong_broker_url_is_named_without_being_repeated(url):
     with pytest.raises(Misconfigured) as raised:

@@ -57,7 +57,7 @@ BODIES = {
 }
 OPEN = "health live how_to_log_in get_token"
 # These answer anyone who has a token, or who has a grant in the warehouse, with no more than they may see.
-SIFTED = "whoami read_events recent_events show_group move_group list_projects list_warehouses"
+SIFTED = "whoami read_events recent_events show_group move_group delete_group list_projects list_warehouses"
 SIFTED_WITHIN = """get_config show_warehouse list_namespaces load_namespace namespace_exists list_tables list_views
     list_contracts list_subscriptions list_triggers list_deliveries retry_deliveries list_runs
     search_tables unused_tables quiet_contracts list_dropped show_attention set_contact"""

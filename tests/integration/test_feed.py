@@ -1,17 +1,23 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pyarrow as pa
+import pytest
 from sqlalchemy import insert
 
-from lakepact import migrations
-from lakepact_events import log, sinks
+import lakepact
+from lakepact import migrations, server, status
+from lakepact_catalog.rest import admission
+from lakepact_events import groups, log, sinks
 from lakepact_events.database import Database
 from lakepact_events.types import PropertiesData
-from tests.support import lakes
+from tests.support import identity, lakes
 from tests.support.lakes import ORDERS, error, field, new_schema, ok
+from tests.support.services import eventually
 
 FEED = "/management/v1/events"
+GROUPS = "/management/v1/groups"
 
 
 def test_changes_are_told_in_a_consumers_words(embedded):
@@ -162,3 +168,65 @@ def test_tail_prints_each_event_on_a_line(embedded):
         len(embedded.cli("events", "tail", "--no-follow", "--json", "--type", "table.*").out.splitlines())
         == 2
     )
+
+
+@pytest.mark.parametrize("path", [FEED, "/events/stream"])
+def test_streams_and_long_polls_share_the_limit_on_followers(embedded, monkeypatch, path):
+    def open_stream():
+        return embedded.http.stream("GET", path, headers={"accept": "text/event-stream"})
+
+    monkeypatch.setattr(admission, "MAX_FOLLOWERS", 2)
+    embedded.create()
+    with ExitStack() as streams:
+        assert [streams.enter_context(open_stream()).status_code for _ in range(3)] == [200, 200, 429]
+        error(embedded.http.get(FEED, params={"wait": 1}), 429)
+        ok(embedded.http.get(FEED))
+        ok(embedded.http.get("/health/live"))
+    eventually(lambda: embedded.http.get(FEED, params={"wait": 1}).is_success)
+
+
+def save_group(lake, name):
+    return lake.http.put(f"{GROUPS}/{name}", json={"after": "0"})
+
+
+def test_groups_are_limited_for_each_principal_and_in_all(provider, database_url, tmp_path, monkeypatch):
+    monkeypatch.setattr(groups, "MAX_PER_OWNER", 2)
+    monkeypatch.setattr(groups, "MAX_IN_ALL", 3)
+    with identity.secured(tmp_path, provider, database_url=database_url) as root:
+        alice = root.user("alice")
+        bob = root.user("bob")
+        with ThreadPoolExecutor(8) as pool:
+            replies = dict(enumerate(pool.map(lambda number: save_group(alice, number), range(8))))
+        first, _ = [name for name, reply in replies.items() if reply.is_success]
+        assert "delete-group" in error(save_group(alice, "more"), 409)
+        ok(save_group(alice, first))
+        ok(save_group(bob, "own"))
+        assert "The server may have 3" in error(save_group(bob, "more"), 409)
+        assert bob.cli("events", "delete-group", first).status == 1  # it is not his
+        assert alice.cli("events", "delete-group", first).status == 0
+        ok(save_group(bob, "more"))
+        root.grant("describe", "warehouse:default", "bob")
+        root.create()
+        with pytest.raises(lakepact.SubscriptionError, match="may have 2 consumer groups"):
+            list(lakepact.subscribe_blocking(bob.url, group="third", token=bob.token))
+
+
+def test_an_abandoned_group_expires_and_one_in_use_stays(lake):
+    ok(save_group(lake, "abandoned"))
+    ok(save_group(lake, "used"))
+    lake.clock.ahead = lake.settings.event_retention + groups.IDLE_SECONDS + 1
+    ok(save_group(lake, "used"))
+    server.keep_house(lake.shop, lake.settings)
+    assert [ok(lake.http.get(f"{GROUPS}/{name}"))["after"] for name in ("abandoned", "used")] == [None, "0"]
+
+
+def test_only_the_oldest_groups_have_a_metric_series(embedded, monkeypatch):
+    monkeypatch.setattr(status, "MAX_GROUP_SERIES", 2)
+    for name in "dcba":
+        ok(save_group(embedded, name))
+    metrics = embedded.http.get("/metrics").text
+    assert [name for name in "abcd" if f'lakepact_event_backlog{{sink="group:{name}"}}' in metrics] == [
+        "c",
+        "d",
+    ]
+    assert "lakepact_consumer_groups 4.0" in metrics

@@ -1,11 +1,42 @@
 """Plain consumers, which know nothing of Lakepact."""
 
 import asyncio
+from contextlib import contextmanager
 from urllib.parse import parse_qs, urlsplit
 
 import nats
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
+
+from tests.support import services
+
+
+@contextmanager
+def broker_of(kind, request):
+    """The URL of an empty stream or topic, or None for any other kind."""
+    if kind == "nats":
+        with services.Nats() as running:
+            yield running.url
+    else:
+        yield request.getfixturevalue("kafka").fresh_url() if kind == "kafka" else None
+
+
+def delete_stream(url):
+    """Deletes the NATS stream or the Kafka topic."""
+    asyncio.run(_delete_stream(url))
+
+
+async def _delete_stream(url):
+    if url.startswith("nats"):
+        async with await nats.connect(url) as client:
+            await client.jetstream().delete_stream("LAKEPACT")
+        return
+    parts = urlsplit(url)
+    admin = AIOKafkaAdminClient(bootstrap_servers=parts.netloc)
+    await admin.start()
+    (topic,) = parse_qs(parts.query)["topic"]
+    assert (await admin.delete_topics([topic])).topic_error_codes == [(topic, 0)]
+    await admin.close()
 
 
 def stored(url, pattern=None):

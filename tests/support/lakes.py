@@ -252,12 +252,16 @@ class Lake:
         return ok(self.http.get("/management/v1/status"))
 
     def check_events(self):
-        """Every test ends with this: each event fits its published schema, and no sequence has a gap."""
+        """Every test ends with this: each event fits its published schema, and no sequence has a gap.
+
+        A restore of the database is the one exception.
+        """
         last = {}
+        bases = {jump.base for jump in self.shop.catalog.log.jumps()} if hasattr(self, "shop") else set()
         for event in self.events():
             validator(event["type"]).validate(event)
             number = int(event["sequence"])
-            assert last.get(event["source"], number - 1) == number - 1
+            assert last.get(event["source"], number - 1) == number - 1 or number - 1 in bases
             last[event["source"]] = number
 
 

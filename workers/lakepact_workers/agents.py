@@ -16,11 +16,11 @@ async def run(
     url: BrokerUrl, group: str, folder: str, handle: Callable[[Sequence[bytes]], Awaitable[None]]
 ) -> None:
     """When this ends, the caller starts afresh from the committed offsets."""
-    fixed = "{" not in kafka.template(url)
-    if fixed:
+    if "{" not in kafka.template(url):
         await kafka.create_topic(url, kafka.template(url))
-    while not (names := await kafka.topics(url)):  # noqa: ASYNC110 - Kafka has no watch for topics
-        await asyncio.sleep(1)
+    if not (topics := await kafka.topics(url)):
+        await asyncio.sleep(1)  # Kafka has no watch for topics
+        return
     app = faust.App(
         group,
         broker=[f"kafka://{server}" for server in url.servers],
@@ -37,7 +37,7 @@ async def run(
         topic_disable_leader=True,
         web_enabled=False,
     )
-    topic = app.topic(*names, value_serializer="raw", key_serializer="raw")
+    topic = app.topic(*topics, value_serializer="raw", key_serializer="raw")
     failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     async def events(stream: Any) -> None:
@@ -56,8 +56,8 @@ async def run(
         logger.info("working", broker=str(url))
         while not (failure.done() or app.crashed or app.should_stop):
             await asyncio.wait([failure], timeout=5)
-            if not fixed and await kafka.topics(url) != names:
-                return  # Faust does not follow a pattern, so a new topic takes a new start
+            if await kafka.topics(url) != topics:
+                return  # Faust follows no pattern, and does not notice that a topic was deleted or replaced
         raise (
             (failure.exception() if failure.done() else None)
             or app.crash_reason

@@ -3,10 +3,10 @@
 A handler only records jobs. It does so in the transaction that puts the event's id in the inbox.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
-from sqlalchemy import Column, Connection, Double, Table, delete
+from sqlalchemy import Column, Connection, Double, Table, delete, select
 
 from lakepact_catalog.access import audit
 from lakepact_catalog.errors import Missing
@@ -14,7 +14,7 @@ from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.durations import DAY
 from lakepact_events.brokers import parsed
 from lakepact_events.database import DOWN, Key, metadata, upsert
-from lakepact_events.log import CursorExpired, Recording
+from lakepact_events.log import Recording
 from lakepact_events.loops import cause, logger
 from lakepact_events.types import Event
 from lakepact_workers import alerts, grace, indexing, jobs, triggers, watches
@@ -44,9 +44,7 @@ inbox = Table(
 def dispatch(shop: Shop, bodies: Iterable[bytes], then: Callable[[Connection], None] | None = None) -> None:
     """Raises only if the database fails. The runner then tries the same events again."""
     horizon = shop.catalog.now() - MEMORY_SECONDS
-    events = {
-        each.id: each for body in bodies if (each := _parsed(shop, body)) and each.time.timestamp() > horizon
-    }
+    events = {each.id: each for body in bodies if (each := parsed(body)) and each.time.timestamp() > horizon}
     warehouses: dict[str, Warehouse] = {}
     for name in {event.data.warehouse for event in events.values()}:
         with suppress(Missing):
@@ -71,16 +69,12 @@ def handle_again(shop: Shop, warehouse: Warehouse, job: Job) -> None:
             )
 
 
+def handled(connection: Connection, event_ids: Collection[str]) -> set[str]:
+    return set(connection.execute(select(inbox.c.event_id).where(inbox.c.event_id.in_(event_ids))).scalars())
+
+
 def expire(connection: Connection, now: float) -> None:
     connection.execute(delete(inbox).where(inbox.c.at < now - MEMORY_SECONDS - DAY))
-
-
-def _parsed(shop: Shop, body: bytes) -> Event | None:
-    if (event := parsed(body)) and event.truncated:
-        with suppress(CursorExpired):
-            whole = (Event.parse(each.body) for each in shop.catalog.log.read(int(event.position) - 1, 1))
-            return next((each for each in whole if each.id == event.id), event)
-    return event
 
 
 def _unseen(connection: Connection, events: list[Event]) -> list[Event]:

@@ -5,21 +5,68 @@ import tempfile
 from collections.abc import Sequence
 
 from lakepact_events import sinks
-from lakepact_events.brokers import BrokerUrl
+from lakepact_events.brokers import BrokerUrl, parsed
 from lakepact_events.database import DOWN
 from lakepact_events.feed import Feed
 from lakepact_events.loops import cause, forever, logger
+from lakepact_events.types import Event
+from lakepact_workers import health
 from lakepact_workers.contexts import Shop
 from lakepact_workers.crew import Crew
-from lakepact_workers.dispatch import dispatch
+from lakepact_workers.dispatch import dispatch, handled
 
 GROUP = "lakepact-workers"
 BATCH = 200
+BROKER_GRACE_SECONDS = 10
 _GATHER_SECONDS = 0.25  # handling is a synced write, so a stream of commits is taken in batches
 
 
 def read_log(shop: Shop) -> int:
     """Handle the next batch from the log, and return the position reached."""
+    position = _position(shop)
+    if not (batch := shop.catalog.log.read(position, BATCH)):
+        return position
+    _dispatch_up_to(shop, [each.body for each in batch], batch[-1].position)
+    return batch[-1].position
+
+
+def sweep_log(shop: Shop) -> bool:
+    """Moves the workers' sink past what the broker delivered, and handles what it failed to deliver in time.
+
+    A broker loses its events when its stream or topic is deleted. Returns whether the sink moved.
+    """
+    log = shop.catalog.log
+    batch = log.read(_position(shop), BATCH)
+    events = [Event.parse(logged.body) for logged in batch]
+    with log.database.read() as connection:
+        delivered = handled(connection, [event.id for event in events])
+    missed = []
+    reached = None
+    for logged, event in zip(batch, events, strict=True):
+        if event.id not in delivered:
+            if shop.catalog.now() - event.time.timestamp() < BROKER_GRACE_SECONDS:
+                break
+            missed.append(logged.body)
+        reached = logged.position
+    if reached is None:
+        return False
+    if missed:
+        logger.warning(
+            "taking events from the log, since the broker has not delivered them", count=len(missed)
+        )
+    _dispatch_up_to(shop, missed, reached)
+    return True
+
+
+def dispatch_from_broker(shop: Shop, bodies: Sequence[bytes]) -> None:
+    """Handles the log's copy of each event, since a broker's may be cut short, or be from a lost database."""
+    events = [event for body in bodies if (event := parsed(body))]
+    logged = shop.catalog.log.at({int(event.position) for event in events})
+    ids = {event.id for event in events}
+    dispatch(shop, [copy.body for _, copy in sorted(logged.items()) if copy.cursor.event_id in ids])
+
+
+def _position(shop: Shop) -> int:
     log = shop.catalog.log
     with log.database.read() as connection:
         position = sinks.position(connection, sinks.WORKERS)
@@ -27,13 +74,11 @@ def read_log(shop: Shop) -> int:
         position = log.trimmed()
         with log.database.write() as connection:
             sinks.enrol(connection, sinks.WORKERS, position)
-    if not (batch := log.read(position, BATCH)):
-        return position
-    last = batch[-1].position
-    dispatch(
-        shop, [each.body for each in batch], lambda connection: sinks.advance(connection, sinks.WORKERS, last)
-    )
-    return last
+    return position
+
+
+def _dispatch_up_to(shop: Shop, bodies: Sequence[bytes], position: int) -> None:
+    dispatch(shop, bodies, lambda connection: sinks.advance(connection, sinks.WORKERS, position))
 
 
 class Worker:
@@ -45,20 +90,33 @@ class Worker:
             reached = await asyncio.to_thread(read_log, self._shop)
             self._crew.bell.set()
             if feed.head < reached + BATCH:
-                await feed.beyond(reached, 60)
+                await feed.beyond(reached, 10)
                 await asyncio.sleep(_GATHER_SECONDS)
 
-        await asyncio.gather(self._crew.run(), forever("workers", step))
+        await asyncio.gather(self._crew.run(), self._beat(), forever("workers", step))
 
     async def on_broker(self, url: BrokerUrl) -> None:
         consume = self._faust if url.kind == "kafka" else self._jetstream
-        await asyncio.gather(self._crew.run(), forever("workers", lambda: consume(url)))
+        await asyncio.gather(
+            self._crew.run(),
+            self._beat(),
+            forever("workers", lambda: consume(url)),
+            forever("sweep", self._sweep, pause=1),
+        )
+
+    async def _beat(self) -> None:
+        log = self._shop.catalog.log
+        await forever("heartbeat", lambda: asyncio.to_thread(health.beat, log), health.HEARTBEAT_SECONDS)
+
+    async def _sweep(self) -> None:
+        while await asyncio.to_thread(sweep_log, self._shop):
+            self._crew.bell.set()
 
     async def _handle(self, bodies: Sequence[bytes]) -> None:
         """Returns only once the events are safely recorded."""
         while True:
             try:
-                await asyncio.to_thread(dispatch, self._shop, bodies)
+                await asyncio.to_thread(dispatch_from_broker, self._shop, bodies)
                 return self._crew.bell.set()
             except DOWN as error:
                 logger.warning("waiting for the database", cause=cause(error))

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from lakepact.cli import output
-from lakepact.cli.output import AsJson, Yes, say
+from lakepact.cli.output import AsJson, Data, Yes, say
 
 app = output.group("Follow and replay the catalog's events.")
 
@@ -42,9 +42,10 @@ def tail(
             continue
         for event in page["events"]:
             say(json.dumps(event) if as_json else _line(event))
-        if not follow and page["next"] == after:
+        cursor = page.get("cursor", page["next"])  # an older server gives only the position
+        if not follow and cursor == after:
             return
-        after, reached = page["next"], True
+        after, reached = cursor, True
 
 
 def _line(event: dict[str, Any]) -> str:
@@ -85,3 +86,29 @@ def forget(sink: str, yes: Yes = False) -> None:
     output.confirm(f"Forget how far {sink} has read?", yes)
     output.client().call("DELETE", "sinks", sink)
     say(f"Forgot {sink}.")
+
+
+@app.command("delete-group")
+def delete_group(group: str, yes: Yes = False) -> None:
+    """Delete one of your own consumer groups on the HTTP feed."""
+    output.confirm(f"Forget how far the group {group} has read?", yes)
+    output.client().call("DELETE", "groups", group)
+    say(f"Deleted the group {group}.")
+
+
+@app.command("mark-restored")
+def mark_restored(data: Data = None) -> None:
+    """Make event numbers jump past those of a database that was lost. It works on the database, like `migrate`.
+
+    Run it after a restore by any means but `backup load`, before the servers start.
+    """
+    from lakepact import migrations
+    from lakepact.settings import Settings
+    from lakepact_events import restores
+    from lakepact_events.database import Database
+
+    database = Database(Settings.load(data=data).database())
+    migrations.prepare(database)
+    with database.write() as connection:
+        restores.jump(connection, time.time(), resumable=False)
+    say("New events will have higher positions and sequences than any before.")

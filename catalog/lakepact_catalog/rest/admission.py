@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from lakepact_catalog.errors import TooMany
 
 MAX_REQUESTS = 512  # under way, of reads and of writes each
-MAX_FOLLOWERS = 2000  # long polls on the feed
+MAX_FOLLOWERS = 2000  # long polls and event streams, together
 MAX_BYTES = 128 << 20  # of their bodies
 
 
@@ -15,11 +15,13 @@ class Admission:
 
     def __init__(self) -> None:
         self._under_way, self._bytes = {"reads": 0, "writes": 0, "followers": 0}, 0
+        self._following = 0
 
     @contextmanager
     def request(self, kind: str) -> Iterator[list[int]]:
         """Gives a tab, which `hold` adds to."""
-        if self._under_way[kind] >= (MAX_FOLLOWERS if kind == "followers" else MAX_REQUESTS):
+        # The liveness probe counts as a follower, and must find room when the feed is full.
+        if self._under_way[kind] >= MAX_REQUESTS + (MAX_FOLLOWERS if kind == "followers" else 0):
             raise TooMany("The server is too busy. Try again in a moment.", 1)
         tab: list[int] = []
         self._under_way[kind] += 1
@@ -28,6 +30,17 @@ class Admission:
         finally:
             self._under_way[kind] -= 1
             self._bytes -= sum(tab)
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Held for as long as a long poll waits, or an event stream is open."""
+        if self._following >= MAX_FOLLOWERS:
+            raise TooMany("Too many readers are following the events. Try again in a moment.", 1)
+        self._following += 1
+        try:
+            yield
+        finally:
+            self._following -= 1
 
     def hold(self, tab: list[int], size: int) -> None:
         if self._bytes + size > MAX_BYTES:

@@ -7,8 +7,8 @@ from starlette.responses import Response
 
 from lakepact_catalog import errors
 from lakepact_contracts.tables import Json
+from lakepact_events.cursors import CursorExpired
 from lakepact_events.database import DOWN, Misconfigured
-from lakepact_events.log import CursorExpired
 from lakepact_events.loops import cause, logger
 
 # A refusal is 403. Clients take 409 for a lost race and retry, print 400 as "Malformed request", and on 422
