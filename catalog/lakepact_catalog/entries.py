@@ -129,6 +129,11 @@ def by_ids(connection: Connection, ids: Collection[str]) -> list[Entry]:
     return list(map(Entry.of, connection.execute(FIELDS.where(entries.c.id.in_(ids)))))
 
 
+def creation_times(connection: Connection, ids: Collection[str]) -> dict[str, float]:
+    rows = connection.execute(select(entries.c.id, entries.c.created_at).where(entries.c.id.in_(ids)))
+    return {row.id: row.created_at for row in rows}
+
+
 def within(namespace: Path, or_at: bool = False) -> ColumnElement[bool]:
     """At any depth."""
     key = identifiers.key(namespace)

@@ -8,6 +8,7 @@ from lakepact_catalog.warehouses import Warehouse
 from lakepact_events.database import Key, chunks, metadata
 
 PIN_PREFIX = "lakepact-run-"
+CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 runs = Table(  # written by `lakepact_workers.runs`
     "runs",
@@ -19,6 +20,14 @@ runs = Table(  # written by `lakepact_workers.runs`
     Column("document", JSON, nullable=False),
     Index(None, "warehouse_id", "id"),
 )
+
+
+def started_at(run_id: str) -> float:
+    """A run's id is a ULID, whose first ten digits are its time in milliseconds."""
+    milliseconds = 0
+    for digit in run_id[:10]:
+        milliseconds = milliseconds * 32 + CROCKFORD.index(digit)
+    return milliseconds / 1000
 
 
 def holding(connection: Connection, warehouse: Warehouse, tags: Collection[str]) -> set[str]:

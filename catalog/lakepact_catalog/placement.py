@@ -7,7 +7,6 @@ Anyone else gets an empty one, directly within the folder of the table's namespa
 import hashlib
 
 from lakepact_catalog import claims, identifiers
-from lakepact_catalog.access import privileges
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.errors import Denied, Invalid
 from lakepact_catalog.operations import Change, Scene
@@ -58,7 +57,7 @@ def _claim(scene: Scene, change: Change) -> set[str]:
     with scene.database.read() as connection:
         rivals = claims.rivals(connection, scene.warehouse, holders, change.folders)
         gone = dropped.among(connection, rivals) if rivals else []
-    targets = [privileges.table(scene.warehouse.target, each.entry.name, each.entry.id) for each in gone]
+        targets = dropped.targets(connection, scene.warehouse, gone)
     change.evicts = [each.id for each in targets if scene.gate.allows(scene.caller.principal, "own", each)]
     claims.check_none({holder: folder for holder, folder in rivals.items() if holder not in change.evicts})
     return change.folders | held

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import JSON, Column, Connection, ForeignKey, Table, Text, delete, insert, select, text, update
 from sqlalchemy.exc import IntegrityError
 
-from lakepact_catalog.access import privileges
+from lakepact_catalog.access import privileges, reuses
 from lakepact_catalog.access.privileges import Target
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.errors import Conflict, Exists, Invalid, LostRace, Missing, Unavailable
@@ -142,6 +142,7 @@ class Warehouses:
             recording.connection.execute(
                 insert(warehouses), {**row, "location": warehouse.location, "options": sealed}
             )
+            reuses.mark(recording.connection, warehouse.target, self._log.clock())
             _emit(recording, "created", warehouse, caller)
         return self.find(name)
 
@@ -205,12 +206,14 @@ class Warehouses:
         with self._database.read() as connection:
             return list(connection.execute(select(projects.c.name).order_by(projects.c.key)).scalars())
 
-    def create_project(self, caller: Caller, name: str) -> None:
+    def create_project(self, caller: Caller, name: str, also: Callable[[Connection], None]) -> None:
         _check_name(name)
         identifier = str(uuid.uuid4())
         with self._log.recording() as recording:
             if not insert_new(recording.connection, projects, key=name.lower(), id=identifier, name=name):
                 raise Exists(f"Project already exists: {name}")
+            reuses.mark(recording.connection, privileges.project(name), self._log.clock())
+            also(recording.connection)
             recording.emit(
                 "project.created", identifier, name, WarehouseData(project=name, actor=caller.actor)
             )

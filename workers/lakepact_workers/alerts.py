@@ -7,7 +7,7 @@ from dataclasses import asdict
 import orjson
 from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Table, delete, select, update
 
-from lakepact_catalog.access import people
+from lakepact_catalog.access import people, reuses
 from lakepact_catalog.governance import usage
 from lakepact_catalog.registry import agreements
 from lakepact_catalog.warehouses import Warehouse
@@ -50,7 +50,10 @@ def on_events(batch: Batch) -> None:
         for each in resources.listed(batch.connection, batch.warehouse, "Subscription")
         if not each.paused
     ]
-    for event in batch.events:
+    moments = [(batch.warehouse.target, event.time.timestamp()) for event in batch.events]
+    for event, warehouse in zip(batch.events, reuses.as_of(batch.connection, moments), strict=True):
+        if warehouse != batch.warehouse.target:  # the event is about an earlier warehouse of this name
+            continue
         parties = {each.lane: each for each in _parties(batch, event)}
         if not (subscriptions or parties):
             continue
@@ -76,7 +79,7 @@ def _parties(batch: Batch, event: Event) -> Iterator[Recipient]:
     data, verb = event.data, event.type.rpartition(".")[2]
     if isinstance(data, RunData) and verb == "requested":
         trigger = resources.lookup(batch.connection, batch.warehouse, "Trigger", data.trigger or "")
-        if trigger and trigger.destination:
+        if trigger and trigger.destination and event.time.timestamp() >= trigger.created_at:
             yield Recipient(trigger.id, f"trigger {trigger.name}", trigger.holder, resource=trigger.id)
     elif isinstance(data, RefusalData):
         for contract in sorted({each.contract for each in data.violations}):

@@ -192,7 +192,9 @@ def quiet_contracts(call: Call) -> QuietContracts:
         for held in (each for each in page if each.agreement.binding):
             tables = entries.lookup_many(connection, warehouse, agreements.governed(held.agreement))
             steps = [
-                at for at, step in agreements.steps(connection, held.id) if step["action"] in _OWNERS_STEPS
+                step.at
+                for step in agreements.steps(connection, held.id)
+                if step.facts["action"] in _OWNERS_STEPS
             ]
             heard = max([*steps, usage.last_written(connection, [each.id for each in tables.values()])])
             if heard <= cutoff:

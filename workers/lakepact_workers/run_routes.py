@@ -28,9 +28,12 @@ class Runs(Reply):
 
 
 def _inputs(call: Call, run: Run) -> list[Target]:
-    return [
+    targets = [
         privileges.table(call.warehouse.target, path(each.table), each.table_id) for each in run.inputs
-    ] or [call.warehouse.target]
+    ]
+    if not targets:
+        return [call.warehouse.target]
+    return call.gate.as_of([(target, run.started_at.timestamp()) for target in targets])
 
 
 def _run(call: Call, change: Literal["", "report", "release"] = "") -> Run:

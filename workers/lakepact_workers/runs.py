@@ -17,7 +17,7 @@ from lakepact_catalog.callers import Caller
 from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.errors import Invalid, Missing
 from lakepact_catalog.operations import Change, Pin
-from lakepact_catalog.pins import PIN_PREFIX, runs
+from lakepact_catalog.pins import CROCKFORD, PIN_PREFIX, runs
 from lakepact_catalog.pipeline import Also
 from lakepact_catalog.rest.shapes import Body, Line, Reply, Word
 from lakepact_catalog.warehouses import Warehouse
@@ -26,7 +26,6 @@ from lakepact_events import types
 from lakepact_events.log import Recording
 
 MAX_BYTES = 1 << 20
-_CROCKFORD = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"
 
 
 class Output(Body):
@@ -72,7 +71,7 @@ class Firing:
 
 def ulid(now: float) -> str:
     number = int(now * 1000) << 80 | secrets.randbits(80)
-    return "".join(_CROCKFORD[number >> shift & 31] for shift in range(125, -1, -5))
+    return "".join(CROCKFORD[number >> shift & 31] for shift in range(125, -1, -5))
 
 
 def start(

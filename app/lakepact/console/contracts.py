@@ -86,6 +86,7 @@ def versions(visit: Visit) -> Response:
     identifier = visit.given("id")
     steps = visit.ask(contracts.contract_history, contract=identifier).steps
     known = list(dict.fromkeys(each["source_version"] for each in steps if each["source_version"]))
+    known = known or [visit.ask(contracts.show_contract, contract=identifier).version]
     chosen = [visit.given("old") or known[-2:][0], visit.given("new") or known[-1]]
     old, new = (
         visit.ask(contracts.contract_source, contract=identifier, version=each).source for each in chosen

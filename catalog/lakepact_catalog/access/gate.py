@@ -7,7 +7,7 @@ from dataclasses import replace
 from sqlalchemy import Connection, select
 
 from lakepact_catalog import entries, identifiers, namespaces
-from lakepact_catalog.access import people, principals, privileges
+from lakepact_catalog.access import people, principals, privileges, reuses
 from lakepact_catalog.access.principals import ANYONE, Principal
 from lakepact_catalog.access.privileges import SERVER, Authorizer, Grant, Privilege, Target
 from lakepact_catalog.entries import Entry
@@ -25,7 +25,7 @@ class Gate:
     def __init__(self, log: EventLog, authorizer: Authorizer) -> None:
         self._database, self._clock, self.authorizer = log.database, log.clock, authorizer
         self.closed = people.Closure(log.database)
-        self._yes: dict[tuple[Principal, str, str], float] = {}
+        self._yes: dict[tuple[Principal, str, str, str], float] = {}
 
     def recalled(self, subject: str) -> Principal:
         """For work that is done in someone's absence. What was set up before identity has no subject."""
@@ -125,6 +125,11 @@ class Gate:
         ids = {key: entry.id for key, entry in found.items()}
         return [privileges.table(warehouse.target, name, ids.get(identifiers.key(name))) for name in names]
 
+    def as_of(self, moments: Sequence[tuple[Target, float]]) -> list[Target]:
+        """Returns what to check for a record of the past, given its target by name and its time."""
+        with self._database.read() as connection:
+            return reuses.as_of(connection, moments)
+
     def speaks_for(self, principal: Principal, holder: str) -> bool:
         """Whether it is that subject, or belongs to it. What nobody holds is the administrators'."""
         if principal.unrestricted or holder in principal.subjects:
@@ -153,12 +158,12 @@ class Gate:
         self._yes = {}
 
     def _said(self, principal: Principal, what: str, target: Target) -> bool:
-        return self._yes.get((principal, what, target.key), 0) > time.monotonic()
+        return self._yes.get(_question(principal, what, target), 0) > time.monotonic()
 
     def _say(self, principal: Principal, what: str, target: Target, until: float) -> None:
         if len(self._yes) > _MAX_REMEMBERED:
             self.distrust()
-        self._yes[principal, what, target.key] = until
+        self._yes[_question(principal, what, target)] = until
 
     def _owners(self, seen: Sequence[Target]) -> str:
         owners = [each for each in self.authorizer.grants([*seen, SERVER]) if each.privilege == "own"]
@@ -188,3 +193,8 @@ class Gate:
             for row in connection.execute(select(warehouses).where(warehouses.c.id.in_(warehouse_ids))):
                 ways |= {f"warehouse:{row.id}", f"project:{row.project}"}
         return ways
+
+
+def _question(principal: Principal, what: str, target: Target) -> tuple[Principal, str, str, str]:
+    """A table is also asked about as it was in another namespace, and that answer does not hold where it is now."""
+    return principal, what, target.key, target.parent.id if target.parent else ""

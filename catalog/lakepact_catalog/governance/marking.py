@@ -1,18 +1,22 @@
 """Who may tag something or lay down a policy for it, and who hears of that?"""
 
+import math
 from typing import Any
 
 from sqlalchemy import Connection, select
 
 from lakepact_catalog import entries
+from lakepact_catalog.access import reuses
 from lakepact_catalog.access.places import Place
 from lakepact_catalog.access.privileges import Target
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.catalog import Catalog
 from lakepact_catalog.errors import Conflict, Invalid
 from lakepact_catalog.governance import policies, tags
+from lakepact_catalog.undo import dropped
 from lakepact_catalog.warehouses import Warehouse
 from lakepact_contracts.names import in_region
+from lakepact_events import log
 from lakepact_events.types import PolicyData, TagData
 
 
@@ -55,11 +59,22 @@ def set_tags(
         recording.emit("tags.changed", "governance", target.name, data)
 
 
-def vacate(catalog: Catalog, connection: Connection, target: Target) -> None:
+def occupy(catalog: Catalog, caller: Caller, connection: Connection, target: Target) -> None:
+    """Within the transaction that creates a namespace."""
+    if log.sequences(connection, [target.id]):  # an earlier one of this name has had events
+        reuses.mark(connection, target, catalog.now())
+    catalog.gate.forget(connection, target)  # OpenFGA keeps the grant of a create that was rolled back
+    catalog.gate.bestow(connection, caller.principal, target)
+
+
+def vacate(catalog: Catalog, warehouse: Warehouse, connection: Connection, target: Target) -> None:
     """Within the transaction that drops a namespace. Whoever takes its name inherits nothing."""
     policies.check_unprotected(connection, target)
     policies.forget(connection, target)
     tags.forget(connection, target)
+    # The server that dropped one of its tables may have a clock that is ahead of this one's.
+    after_last_drop = math.nextafter(dropped.last_drop(connection, warehouse), math.inf)
+    reuses.mark(connection, target, max(catalog.now(), after_last_drop))
     catalog.gate.forget(connection, target)
 
 

@@ -83,6 +83,15 @@ class Held:
     agreement: Agreement
 
 
+@dataclass(frozen=True, slots=True)
+class PastStep:
+    id: int
+    at: float
+    facts: Json
+    # The contract's tables at that time, by dotted name, each with its id if it existed. Older steps lack it.
+    table_ids: dict[str, str | None] | None
+
+
 def _held(row: Any) -> Held:
     return Held(row.id, row.version, _CODEC.validate_json(row.document))
 
@@ -183,29 +192,26 @@ def record(connection: Connection, agreement_id: str, step: Json, now: float, so
     )
 
 
-def steps(connection: Connection, agreement_id: str) -> list[tuple[float, Json]]:
-    query = (
-        select(history.c.at, history.c.step)
-        .where(history.c.agreement_id == agreement_id)
-        .order_by(history.c.id)
-    )
-    return [(at, step) for at, step in connection.execute(query)]
+def steps(connection: Connection, agreement_id: str) -> list[PastStep]:
+    """Oldest first."""
+    query = select(history.c.id, history.c.at, history.c.step).where(history.c.agreement_id == agreement_id)
+    found = []
+    for row in connection.execute(query.order_by(history.c.id)):
+        facts = dict(row.step)
+        table_ids = facts.pop("table_ids", None)
+        found.append(PastStep(row.id, row.at, facts, table_ids))
+    return found
 
 
-def source(connection: Connection, agreement_id: str, version: str) -> str | None:
-    """The file that was last applied under a version number."""
-    wanted = _step_with_source(connection, agreement_id, version)
-    return connection.execute(select(history.c.source).where(history.c.id == wanted)).scalar()
+def last_applied(past: list[PastStep], version: str) -> PastStep | None:
+    """The step that last brought a file under a version number."""
+    return next((step for step in reversed(past) if step.facts["source_version"] == version), None)
+
+
+def source(connection: Connection, step: PastStep) -> str:
+    return str(connection.execute(select(history.c.source).where(history.c.id == step.id)).scalar_one())
 
 
 def replace_source(connection: Connection, agreement_id: str, version: str, text: str) -> None:
-    wanted = _step_with_source(connection, agreement_id, version)
-    connection.execute(update(history).where(history.c.id == wanted).values(source=text))
-
-
-def _step_with_source(connection: Connection, agreement_id: str, version: str) -> int | None:
-    applied = (history.c.agreement_id == agreement_id, history.c.source.is_not(None))
-    query = select(history.c.id, history.c.step).where(*applied).order_by(history.c.id.desc())
-    return next(
-        (row.id for row in connection.execute(query).all() if row.step["source_version"] == version), None
-    )
+    if step := last_applied(steps(connection, agreement_id), version):
+        connection.execute(update(history).where(history.c.id == step.id).values(source=text))

@@ -8,10 +8,10 @@ from lakepact_catalog.access.gate import Gate
 from lakepact_catalog.callers import Caller
 from lakepact_catalog.data.audits import Auditor
 from lakepact_catalog.entries import Entries
-from lakepact_catalog.errors import Conflict, Invalid, LostRace
+from lakepact_catalog.errors import Conflict, Invalid, LostRace, Missing
 from lakepact_catalog.pipeline import ATTEMPTS, Turns
 from lakepact_catalog.registry import agreements, steps
-from lakepact_catalog.registry.agreements import Held
+from lakepact_catalog.registry.agreements import Held, PastStep
 from lakepact_catalog.registry.fit import Fit
 from lakepact_catalog.registry.rights import Rights
 from lakepact_catalog.registry.steps import Step
@@ -47,7 +47,7 @@ class Registry:
         self._auditor, self._vault, self._turns = auditor, vault, turns
 
     def find(self, caller: Caller, warehouse: Warehouse, contract: str) -> Held:
-        rights = Rights(self._gate, caller.principal, warehouse)
+        rights = Rights(self._log.database, self._gate, caller.principal, warehouse)
         with self._log.database.read() as connection:
             held = agreements.lookup(connection, warehouse, contract)
         if held is None or not rights.sees(held.agreement):
@@ -55,7 +55,7 @@ class Registry:
         return self._settled(held)
 
     def listed(self, caller: Caller, warehouse: Warehouse, after: str, limit: int) -> list[Held]:
-        rights, found = Rights(self._gate, caller.principal, warehouse), list[Held]()
+        rights, found = Rights(self._log.database, self._gate, caller.principal, warehouse), list[Held]()
         while len(found) < limit:
             with self._log.database.read() as connection:
                 page = agreements.listed(connection, warehouse, after, limit)
@@ -66,10 +66,29 @@ class Registry:
         return list(map(self._settled, found[:limit]))
 
     def governing(self, caller: Caller, warehouse: Warehouse, name: Path) -> list[Held]:
-        rights = Rights(self._gate, caller.principal, warehouse)
+        rights = Rights(self._log.database, self._gate, caller.principal, warehouse)
         with self._log.database.read() as connection:
             found = agreements.governing(connection, warehouse, name)
         return [self._settled(each) for each in found if rights.sees(each.agreement)]
+
+    def history(self, caller: Caller, warehouse: Warehouse, held: Held) -> list[PastStep]:
+        with self._log.database.read() as connection:
+            past = agreements.steps(connection, held.id)
+        return Rights(self._log.database, self._gate, caller.principal, warehouse).visible_steps(
+            held.agreement, past
+        )
+
+    def source(self, caller: Caller, warehouse: Warehouse, held: Held, version: str) -> str:
+        """Whoever sees a contract may read the files that commits are judged by."""
+        if any(contract.version == version for contract in held.agreement.contracts):
+            with self._log.database.read() as connection:
+                past = agreements.steps(connection, held.id)
+        else:
+            past = self.history(caller, warehouse, held)
+        if (step := agreements.last_applied(past, version)) is None:
+            raise Missing("Version", version[:200])
+        with self._log.database.read() as connection:
+            return agreements.source(connection, step)
 
     def plan(self, caller: Caller, warehouse: Warehouse, contract: Contract) -> Outcome:
         fit = self._fit(warehouse, contract)
@@ -163,7 +182,7 @@ class Registry:
         self, caller: Caller, warehouse: Warehouse, step: Step, new: Contract | None = None
     ) -> tuple[int, Agreement | None]:
         """The agreement and its version, if the caller may take the step on it."""
-        rights = Rights(self._gate, caller.principal, warehouse)
+        rights = Rights(self._log.database, self._gate, caller.principal, warehouse)
         version, current = self._current(warehouse, step.contract)
         if current is None and new is None:
             raise rights.absent(step.contract)

@@ -173,6 +173,7 @@ class _Herald:
             }
             told = ContractData(**facts, actor=caller.actor).model_dump(mode="json", exclude_defaults=True)
             told |= {"action": verb, "source_version": source[0].version if source else None}
+            told["table_ids"] = {dotted(name): self._entry_id(name) for name in names}
             agreements.record(
                 self.recording.connection, self.agreement_id, told, self.now, source[1] if source else None
             )
@@ -180,6 +181,10 @@ class _Herald:
                 f"contract.{verb}", caller, {identifiers.key(name): name for name in names}.values(), facts
             )
             source = None
+
+    def _entry_id(self, name: Path) -> str | None:
+        entry = self.tables.get(identifiers.key(name))
+        return entry.id if entry else None
 
     def _emit(self, what: str, caller: Caller, names: Collection[Path], facts: dict[str, Any]) -> None:
         for name in names:

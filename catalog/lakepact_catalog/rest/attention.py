@@ -58,7 +58,8 @@ def _refusals(call: Call, identifier: str = "") -> list[Refusal]:
     warehouse = call.warehouse
     with call.catalog.database.read() as connection:
         rows = refusals.latest(connection, warehouse, identifier)
-    seen = sight.visible(call.catalog, call.principal, [{"type": "", "data": row.data} for row in rows])
+    events = [{"type": "", "time": when(row.at).isoformat(), "data": row.data} for row in rows]
+    seen = sight.visible(call.catalog, call.principal, events)
     found: list[Any] = list(compress(rows, seen))[:50]
     return [
         Refusal(at=when(e.at), table=dotted([*e.data["namespace"], e.data["name"]]), data=e.data)
@@ -74,7 +75,7 @@ def show_attention(call: Call) -> Attention:
             agreements.under_notice(connection, warehouse, now),
             checks.breached(connection, warehouse),
         )
-    rights = Rights(call.gate, call.principal, warehouse)
+    rights = Rights(call.catalog.database, call.gate, call.principal, warehouse)
     seen = call.gate.each(
         call.principal,
         "describe",

@@ -5,8 +5,7 @@ from datetime import UTC, datetime
 
 from pydantic import Field
 
-from lakepact_catalog.errors import Invalid, Missing
-from lakepact_catalog.registry import agreements
+from lakepact_catalog.errors import Invalid
 from lakepact_catalog.rest import contract_views
 from lakepact_catalog.rest.contract_views import (
     ContractDetail,
@@ -141,9 +140,8 @@ def show_contract(call: Call) -> ContractDetail:
 @routes.add("GET", "/contracts/{contract}/history")
 def contract_history(call: Call) -> History:
     held = call.catalog.registry.find(call.caller, call.warehouse, call.part("contract"))
-    with call.catalog.database.read() as connection:
-        steps = agreements.steps(connection, held.id)
-    return History(steps=[{"at": datetime.fromtimestamp(at, UTC), **step} for at, step in steps])
+    steps = call.catalog.registry.history(call.caller, call.warehouse, held)
+    return History(steps=[{"at": datetime.fromtimestamp(step.at, UTC), **step.facts} for step in steps])
 
 
 @routes.add("GET", "/contracts/{contract}/source", version="string")
@@ -151,10 +149,7 @@ def contract_source(call: Call) -> Source:
     """The file of a version, by default the one in force."""
     held = call.catalog.registry.find(call.caller, call.warehouse, call.part("contract"))
     version = call.text("version") or held.agreement.contract.version
-    with call.catalog.database.read() as connection:
-        if (source := agreements.source(connection, held.id, version)) is None:
-            raise Missing("Version", version[:200])
-    return Source(source=source)
+    return Source(source=call.catalog.registry.source(call.caller, call.warehouse, held, version))
 
 
 @routes.add("POST", "/contracts/{contract}/sign")

@@ -148,7 +148,7 @@ def create_namespace(call: Call, body: requests.CreateNamespace) -> Json:
         call.warehouse,
         name,
         properties,
-        lambda connection, new: call.gate.bestow(connection, call.principal, new),
+        partial(marking.occupy, call.catalog, call.caller),
     )
 
 
@@ -169,7 +169,9 @@ def namespace_exists(call: Call) -> None:
 @routes.add("DELETE", _NAMESPACE, 204)
 def drop_namespace(call: Call) -> None:
     call.require("own", _target(call, name := namespace_in_path(call)))
-    call.catalog.namespaces.drop(call.caller, call.warehouse, name, partial(marking.vacate, call.catalog))
+    call.catalog.namespaces.drop(
+        call.caller, call.warehouse, name, partial(marking.vacate, call.catalog, call.warehouse)
+    )
 
 
 @routes.add("POST", f"{_NAMESPACE}/properties")

@@ -120,7 +120,7 @@ def _owned(call: Call, name: str = "") -> list[dropped.Dropped]:
     warehouse = call.warehouse
     with call.catalog.database.read() as connection:
         found = dropped.listed(connection, warehouse, path(name) if name else ())
-    targets = [privileges.table(warehouse.target, each.entry.name, each.entry.id) for each in found]
+        targets = dropped.targets(connection, warehouse, found)
     return list(compress(found, call.gate.each(call.principal, "own", targets)))
 
 

@@ -77,7 +77,10 @@ def list_projects(call: Call) -> Projects:
 @routes.add("POST", "/projects", 204)
 def create_project(call: Call, body: NewProject) -> None:
     call.require("own", SERVER)
-    call.catalog.warehouses.create_project(call.caller, body.name)
+    # A grant may have been made on an earlier project of this name while that was being dropped.
+    call.catalog.warehouses.create_project(
+        call.caller, body.name, lambda connection: call.gate.forget(connection, project(body.name))
+    )
 
 
 @routes.add("DELETE", "/projects/{project}", 204)

@@ -15,13 +15,14 @@ from sqlalchemy import (
     Table,
     Text,
     delete,
+    func,
     insert,
     select,
     update,
 )
 
 from lakepact_catalog import claims, identifiers
-from lakepact_catalog.access import privileges
+from lakepact_catalog.access import privileges, reuses
 from lakepact_catalog.access.privileges import Target
 from lakepact_catalog.entries import Entry
 from lakepact_catalog.errors import LostRace
@@ -74,7 +75,15 @@ def among(connection: Connection, entry_ids: Collection[str]) -> list[Dropped]:
 
 def targets(connection: Connection, warehouse: Warehouse, found: Sequence[Dropped]) -> list[Target]:
     """Returns what a privilege on each of them is checked against."""
-    return [privileges.table(warehouse.target, gone.entry.name, gone.entry.id) for gone in found]
+    moments = [
+        (privileges.table(warehouse.target, gone.entry.name, gone.entry.id), gone.at) for gone in found
+    ]
+    return reuses.as_of(connection, moments)
+
+
+def last_drop(connection: Connection, warehouse: Warehouse) -> float:
+    query = select(func.max(dropped.c.at)).where(dropped.c.warehouse_id == warehouse.id)
+    return connection.execute(query).scalar() or 0
 
 
 def due(connection: Connection, now: float, entry_id: str | None) -> list[Dropped]:

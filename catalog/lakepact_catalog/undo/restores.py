@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pydantic import TypeAdapter
 
 from lakepact_catalog import claims, pins
-from lakepact_catalog.access import privileges
 from lakepact_catalog.data import manifests
 from lakepact_catalog.data.results import Undecided
 from lakepact_catalog.entries import Entry
@@ -112,9 +111,9 @@ class Undrop:
 
     def propose(self, scene: Scene) -> Change:
         entry, warehouse = self.gone.entry, scene.warehouse
-        scene.gate.require(
-            scene.caller.principal, "own", privileges.table(warehouse.target, entry.name, entry.id)
-        )
+        with scene.database.read() as connection:
+            (target,) = dropped.targets(connection, warehouse, [self.gone])
+        scene.gate.require(scene.caller.principal, "own", target)
         name, _, _ = scene.vacancy(entry.kind, self.name)
         with scene.database.read() as connection:
             if not dropped.among(connection, [entry.id]):
