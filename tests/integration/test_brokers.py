@@ -2,6 +2,7 @@ import asyncio
 import itertools
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import nats
 import pytest
@@ -225,13 +226,25 @@ def positions(events, count):
 
 
 def test_a_running_consumer_does_not_take_its_offset_to_a_new_topic_of_the_same_name(kafka, logged):
-    url = kafka.fresh_url().replace("partitions=3", "partitions=1")
-    asyncio.run(send_again(url, logged[:3]))
-    with lakepact.subscribe_blocking(url) as events:
-        assert positions(events, 3) == [1, 2, 3]
+    def replace_topic():
         delete_stream(url)
         asyncio.run(send_again(url, logged[3:]))  # the new topic grows past the consumer's offset
-        assert positions(events, 2) == [4, 5]
+
+    async def follow():
+        seen = []
+        async with lakepact.subscribe(url) as events:
+            async for event in events:
+                seen.append(int(event.position))
+                if seen == [1, 2, 3]:
+                    with ThreadPoolExecutor() as pool:  # blocks the loop, so the consumer sees no empty topic
+                        pool.submit(replace_topic).result()
+                if len(seen) == 5:
+                    break
+        return seen
+
+    url = kafka.fresh_url().replace("partitions=3", "partitions=1")
+    asyncio.run(send_again(url, logged[:3]))
+    assert asyncio.run(follow()) == [1, 2, 3, 4, 5]
 
 
 def test_an_offset_that_was_committed_for_a_deleted_topic_is_not_used(kafka, logged):
