@@ -5,6 +5,7 @@ import trustme
 from hypothesis import HealthCheck, settings
 
 from tests.support import identity, lakes, services
+from tests.support import java as java_peer
 from tests.support.receivers import Receiver
 
 for name in [
@@ -23,6 +24,12 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def postgres():
     with services.Postgres() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def java(tmp_path_factory):
+    with java_peer.started(tmp_path_factory.mktemp("java")) as running:
         yield running
 
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -55,11 +55,10 @@ def _children(of: Mapping[str, Any], parent: Column | None) -> Iterator[Column]:
             for role in (("element",) if of["type"] == "list" else ("key", "value"))
         ]
     for field in fields:
-        nested = not isinstance(field["type"], str)
         column = Column(
             id=field["id"],
             path=(*parent.path, field["name"]) if parent else (field["name"],),
-            type=field["type"]["type"] if nested else field["type"].replace(" ", "").lower(),
+            type=type_name(field["type"]),
             required=field["required"],
             parent=parent.id if parent else None,
             repeated=parent is not None and (parent.repeated or parent.type != "struct"),
@@ -68,8 +67,13 @@ def _children(of: Mapping[str, Any], parent: Column | None) -> Iterator[Column]:
             write_default=field.get("write-default"),
         )
         yield column
-        if nested:
+        if not isinstance(field["type"], str):
             yield from _children(field["type"], column)
+
+
+def type_name(of: Any) -> str:
+    """A type from a schema, as `Column.type` spells it."""
+    return of.replace(" ", "").lower() if isinstance(of, str) else str(of["type"])
 
 
 def promotes(old: str, new: str) -> bool:
@@ -133,6 +137,17 @@ class Table:
     def columns(self) -> dict[int, Column]:
         return {column.id: column for column in columns(self.schema)}
 
+    def column_ever(self, field_id: int) -> Column | None:
+        """The column with this id or, if it has been dropped, what it last was."""
+        return self.columns.get(field_id) or self._former_columns.get(field_id)
+
+    def schema_with(self, field_ids: Collection[int]) -> Json | None:
+        """The current schema if it has all of these columns, else the newest that has."""
+        for schema in (self.schema, *reversed(self.metadata["schemas"])):
+            if {column.id for column in columns(schema)}.issuperset(field_ids):
+                return schema
+        return None
+
     def named(self, path: Path) -> list[Column]:
         """The columns that a case-insensitive engine could mean by a name."""
         return self._by_name.get(caseless_path(path), [])
@@ -154,6 +169,10 @@ class Table:
         return frozenset(field.get("source-id") for field in spec["fields"] if field["transform"] != "void")
 
     @property
+    def sort_order(self) -> Json:
+        return self._find("sort-orders", "order-id", self.metadata["default-sort-order-id"])
+
+    @property
     def snapshots(self) -> list[Json]:
         return self.metadata.get("snapshots") or []
 
@@ -168,10 +187,14 @@ class Table:
 
     def mapped_names(self, column: Column) -> frozenset[str]:
         """What the column may be called in a file without field ids."""
-        return self._name_mapping.get(column.id, frozenset())
+        return self.name_mapping.get(column.id, frozenset())
 
     @lazy
-    def _name_mapping(self) -> dict[int, frozenset[str]]:
+    def _former_columns(self) -> dict[int, Column]:
+        return {column.id: column for schema in self.metadata["schemas"] for column in columns(schema)}
+
+    @lazy
+    def name_mapping(self) -> dict[int, frozenset[str]]:
         try:
             fields = list(json.loads(self.properties.get(NAME_MAPPING, "[]")))
             for field in fields:

@@ -61,6 +61,9 @@ class CommitData(Data):
     registered: bool | None = None
     """The table came from a metadata file that was already there."""
     purged: bool | None = None
+    """For a drop, whether it asked for the files to be deleted. For a purge, whether they were."""
+    reason: str | None = None
+    """Why a purge left the files."""
     deed: str | None = None
     """What the commit was, where its type does not say: restored, undropped, compacted and so on."""
     advisories: list[Violation] = []

@@ -261,3 +261,17 @@ def test_trino_and_spark_read_each_other_and_trino_shows_a_refusal(lake, spark, 
             trino_sql(statement)
         assert message in refusal.value.message
     assert trino_sql("SELECT count(*) FROM sales.by_trino") == [(4,)]
+
+
+def test_spark_keeps_nan_after_compaction_and_cannot_hide_a_null_struct(lake, spark):
+    table = "sales.edges"
+    spark(f"CREATE TABLE {table} (x double, place struct<lat: double, lon: double>)")
+    for value in ("1.0", "double('NaN')", "2.0"):
+        spark(f"INSERT INTO {table} VALUES ({value}, named_struct('lat', 1.0, 'lon', 1.0))")
+    lake.apply("- {name: place, required: true}", table, id=table)
+    with pytest.raises(Exception, match="null-values"):
+        spark(f"INSERT INTO {table} VALUES (3.0, NULL)")
+    assert lake.cli("table", "maintain", table, "--task", "compact", "-w", "lake").status == 0
+    spark(f"REFRESH TABLE {table}")
+    spark(f"DELETE FROM {table} WHERE x < 50")
+    assert spark(f"SELECT isnan(x) FROM {table}") == [(True,)]

@@ -11,9 +11,11 @@ import pytest
 from pyiceberg.transforms import DayTransform, IdentityTransform
 from pyiceberg.types import StringType
 
+from lakepact_catalog.storage import locations
 from lakepact_workers.maintenance import cleaning, merging
 from tests.support.appends import append_each
 from tests.support.lakes import Lake, field, ok, schema
+from tests.support.maintenance import files, ids, maintain
 from tests.support.services import eventually
 from tests.support.snapshots import Writer
 
@@ -30,21 +32,6 @@ def make(lake, appends=3, **properties):
     for number in range(appends):
         table.append(batch(number))
     return table
-
-
-def maintain(lake, task, *more):
-    found = lake.cli(
-        "table", "maintain", "sales.orders", "--task", task, "-w", lake.warehouse, *more, "--json"
-    ).json
-    return found["report"] if found["state"] == "done" else found["reason"]
-
-
-def ids(table, **scan):
-    return sorted(table.refresh().scan(**scan).to_arrow()["id"].to_pylist())
-
-
-def files(table):
-    return {each for each in Path(table.location()[7:]).rglob("*") if each.is_file()}
 
 
 def test_a_thousand_appends_and_some_deletes_compact_to_one_file(embedded):
@@ -240,7 +227,7 @@ def test_orphans_go_only_when_old_and_when_every_manifest_can_be_read(embedded):
 
 @pytest.mark.parametrize("spelled", ["s3a://Lake/w/a b/f", "s3://alias:9000/w/a%20b/f", "/w//a b/f"])
 def test_a_file_that_is_spelled_otherwise_is_still_needed(spelled):
-    assert not cleaning._unused("s3://lake/w/a b/f", cleaning._spellings([spelled]))
+    assert not cleaning._unused("s3://lake/w/a b/f", locations.spellings([spelled]))
 
 
 def test_all_five_tasks_work_on_s3(embedded, minio):

@@ -4,17 +4,19 @@ import copy
 import os
 import uuid
 from contextlib import suppress
+from decimal import Decimal
 
 import orjson
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from lakepact_catalog import differences, identifiers
-from lakepact_catalog.data import records
+from lakepact_catalog.data.manifests import File, Statistics
+from lakepact_catalog.data.partitions import PartitionField
 from lakepact_catalog.errors import CatalogError
 from lakepact_catalog.iceberg import models, requests, requirements, tables
 from lakepact_catalog.iceberg.files import Document
-from lakepact_catalog.planning import filters
+from lakepact_catalog.planning import filters, pruning
 from lakepact_catalog.storage import locations
 from lakepact_contracts.documents import DocumentError
 from lakepact_contracts.names import dotted, undotted
@@ -218,13 +220,18 @@ def test_a_name_reads_back_matches_itself_and_stays_in_its_folder(parts):
 @given(mutated(FILTER))
 @example({"type": "and", "left": {"type": "eq"}, "right": True})
 def test_a_scans_filter_is_refused_or_can_be_evaluated(given):
-    from pyiceberg.expressions.visitors import bind, rewrite_not
-
-    fields = records.schema(
-        schema(field(1, "d", "decimal(9,1)"), field(2, "t", "timestamp"), field(3, "b", "binary"))
-    )
+    fields = schema(field(1, "d", "decimal(9,1)"), field(2, "t", "timestamp"), field(3, "b", "binary"))
     try:
-        expression = filters.parsed(given, fields, True)
+        expression = filters.parsed(given, filters.Columns(fields, True))
     except CatalogError:
         return
-    assert bind(fields, rewrite_not(expression), True) is not None
+    bounds = {1: b"\x01", 2: bytes(8), 3: b"a"}
+    statistics = Statistics({}, {}, dict.fromkeys(bounds, 0), {}, bounds, bounds)
+    file = File("/f", 0, "parquet", 1, 1, 0, (Decimal(0), 0, 0), statistics)
+    spec = [
+        PartitionField(1000, "d", "truncate[10]", 1, "decimal(9,1)", False),
+        PartitionField(1001, "t", "day", 2, "timestamp", False),
+        PartitionField(1002, "b", "bucket[2]", 3, "binary", False),
+    ]
+    assert pruning.file_may_match(expression, file) in (True, False)
+    assert pruning.PartitionFilter(expression, spec).file_may_match(file) in (True, False)

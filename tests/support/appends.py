@@ -2,8 +2,6 @@
 
 import time
 
-from pyiceberg.typedef import Record
-
 from lakepact_catalog.data.writing import Writer
 from lakepact_catalog.warehouses import connect
 from lakepact_contracts.tables import Table
@@ -16,8 +14,8 @@ def append_each(lake, name, batches, options=None, keep=5):
     store, manifests, batches = connect(metadata["location"], lambda: options), [], list(batches)
     writer = Writer(store, Table(metadata))
     for place, rows in enumerate(batches):
-        file = writer.data_file([[column.combine_chunks() for column in rows.columns]], Record())
-        manifests.append(writer.added(0, [file]))
+        file, _ = writer.data_file([[column.combine_chunks() for column in rows.columns]])
+        manifests.append(writer.added([file]))
         if place >= len(batches) - keep:
             updates = writer.snapshot(Table(metadata), manifests, {"operation": "append"}, time.time())
             metadata = ok(lake.commit(updates, name))["metadata"]

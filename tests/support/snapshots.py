@@ -38,6 +38,7 @@ _FILE = _record(
     (101, "file_format", "string"),
     (103, "record_count", "long"),
     (104, "file_size_in_bytes", "long"),
+    _pairs(109, "value_counts", "long"),
     _pairs(110, "null_value_counts", "long"),
     _pairs(137, "nan_value_counts", "long"),
     _pairs(125, "lower_bounds", "bytes"),

@@ -262,7 +262,6 @@ class _Unchanged(Conflict):
 
 def _copy(chore: Chore, source: Source) -> None:
     import pyarrow as pa
-    from pyiceberg.typedef import Record
 
     from lakepact_catalog.data import records
     from lakepact_catalog.data.projection import arrow_type
@@ -282,15 +281,18 @@ def _copy(chore: Chore, source: Source) -> None:
             ]
 
     with chore.writing() as writer:
-        file = writer.data_file(batches(), Record())
+        file, _ = writer.data_file(batches())
         if (mark := last[0] if source.grows else digest.hexdigest()) == before:
             raise _Unchanged("")
-        new, count = [writer.added(0, [file])] if file else [], file.record_count if file else 0
+        new, count = [writer.added([file])] if file else [], file.rows if file else 0
 
         def updates(current: Table) -> list[Json]:
             if current.properties.get(_MARK, "0") != before:
                 raise _Unchanged("")
-            kept = list(map(records.manifest_file, chore.manifests(current))) if source.grows else []
+            kept = [
+                records.manifest_file(chore.files, e)
+                for e in (chore.manifests(current) if source.grows else ())
+            ]
             total = count + summarised(current.main, "total-records") * source.grows
             summary = {
                 "operation": "append" if source.grows else "overwrite",

@@ -146,7 +146,11 @@ def purge(
 ) -> None:
     """Delete a dropped table and its files now, for good."""
     output.confirm(f"Purge {table}? It cannot be brought back.", yes)
-    output.client(warehouse).within(
-        "POST", "dropped", table, "purge", body={"keep_files": keep_files, "id": which}
-    )
-    say(f"Purged {table}.")
+    body = {"keep_files": keep_files, "id": which, "report": True}
+    result = output.client(warehouse).within("POST", "dropped", table, "purge", body=body)
+    if not result["finished"]:
+        say(f"The purge of {table} is under way. Its table.purged event will say how it ended.")
+    elif result["files_deleted"]:
+        say(f"Purged {table}.")
+    else:
+        say(f"Forgot {table}, and deleted no file. {result['reason']}")

@@ -6,7 +6,7 @@ tolerance or a row count is about the whole table, and draws on remembered count
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -14,14 +14,14 @@ from cachetools import LRUCache
 
 from lakepact_catalog.data import deletes, statistics
 from lakepact_catalog.data.evidence import Evidence, Part
-from lakepact_catalog.data.manifests import File, Manifest, Unreadable
-from lakepact_catalog.data.results import Budget, Caps, Result, Undecided
+from lakepact_catalog.data.manifests import File, Manifest
+from lakepact_catalog.data.results import Budget, Caps, Result, Undecided, Unreadable
 from lakepact_catalog.data.statistics import Measure, Range
 from lakepact_catalog.storage.stores import NoSuchFile, Reader
 from lakepact_contracts.names import dotted
 from lakepact_contracts.promises import Limit, TablePromises
 from lakepact_contracts.rules import Violation
-from lakepact_contracts.tables import Table
+from lakepact_contracts.tables import NAME_MAPPING, Table
 
 T = TypeVar("T")
 
@@ -88,8 +88,10 @@ class Auditor:
     def budget(self) -> Budget:
         return Budget(self._size, self._seconds)
 
-    def evidence(self, store: Reader, table: Table, budget: Budget) -> Evidence:
-        return Evidence(store, table, budget, self.remember)
+    def evidence(
+        self, store: Reader, table: Table, budget: Budget, columns: Collection[int] = ()
+    ) -> Evidence:
+        return Evidence(store, table, budget, self.remember, columns)
 
     def audit(
         self,
@@ -102,7 +104,8 @@ class Auditor:
     ) -> Audit:
         """`before` is taken to have kept the promises. Without it, all of the data is checked."""
         moved = _data(before) != _data(after)
-        if not moved and (before is None or before.schema is after.schema):
+        remapped = before is not None and _is_remapped(before, after)
+        if not moved and not remapped and (before is None or before.schema is after.schema):
             return Audit([], moved)
         rows = _Tally(None, Limit())
         whole = [_Tally(None, limit) for limit in promises.row_counts if moved]
@@ -110,16 +113,18 @@ class Auditor:
         for promise in promises.values:
             if (measure := Measure.of(promise, after)) is None:
                 continue
-            was = before.column(promise.path) if before else None
-            same_column = was and (was.id, was.initial_default) == (
-                measure.column.id,
-                measure.column.initial_default,
-            )
+            was = Measure.of(promise, before) if before else None
+            same_column = was is not None and measure.judges_alike(was)
+            if was and remapped and was.mapped_names != measure.mapped_names:
+                same_column = False
             if same_column and promise.limit.forbids_any:
                 fresh += [_Tally(measure, Limit())] if moved else []
             elif moved or not same_column:
                 whole.append(_Tally(measure, promise.limit, rows if promise.limit.percent else None))
-        evidence, name = self.evidence(store, after, budget), dotted(promises.name)
+        witnesses = {
+            each.measure.witness.id for each in fresh + whole if each.measure and each.measure.witness
+        }
+        evidence, name = self.evidence(store, after, budget, witnesses), dotted(promises.name)
         earlier = self.evidence(store, before, budget) if before else None
         try:
             _Count(self, evidence, earlier, fresh).run(lambda: _new_parts(evidence, earlier))
@@ -150,6 +155,12 @@ class Auditor:
 
 def _data(table: Table | None) -> object:
     return table and table.main and (table.main["snapshot-id"], table.main.get("manifest-list"))
+
+
+def _is_remapped(before: Table, after: Table) -> bool:
+    """Another name mapping reads other values from imported files. Without one, there were no such files."""
+    old, new = before.properties.get(NAME_MAPPING), after.properties.get(NAME_MAPPING)
+    return old is not None and old != new
 
 
 def _new_parts(evidence: Evidence, earlier: Evidence | None) -> list[Part]:

@@ -1,42 +1,47 @@
-"""Which delete files apply to a data file? Table spec, "Scan Planning"."""
+"""Finds the delete files that apply to a data file. Table spec, "Scan Planning"."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from lakepact_catalog.data.manifests import EQUALITY_DELETES, File
+from lakepact_catalog.data.manifests import EQUALITY_DELETES, FILE_PATH_ID, File
 from lakepact_catalog.data.statistics import UNBOUNDED
 from lakepact_contracts.tables import Table
-
-FILE_PATH_ID, POSITION_ID = 2147483546, 2147483545
 
 
 class Deletes:
     def __init__(self, table: Table, files: Iterable[File]) -> None:
-        specs = table.metadata["partition-specs"]
         unpartitioned = {
-            spec["spec-id"] for spec in specs if all(f["transform"] == "void" for f in spec["fields"])
+            spec["spec-id"]
+            for spec in table.metadata["partition-specs"]
+            if all(field["transform"].lower() == "void" for field in spec["fields"])
         }
         self._by_scope: dict[Any, list[File]] = {}
         self.most_rows = 0
         for file in files:
             self.most_rows = min(UNBOUNDED, self.most_rows + most_rows([file]))
             if file.content == EQUALITY_DELETES:
-                scope: Any = None if file.spec_id in unpartitioned else (file.spec_id, file.partition)
+                scope: Any = None if file.spec_id in unpartitioned else file.partition_key
             else:
-                scope = file.referenced or _sole_path(file) or (file.spec_id, file.partition)
+                scope = file.referenced or _sole_path(file) or file.partition_key
             self._by_scope.setdefault(scope, []).append(file)
 
     def on(self, data: File) -> list[File]:
-        partition = (data.spec_id, data.partition)
         found = [
             each
-            for scope in (None, partition, data.path)
+            for scope in (None, data.partition_key, data.path)
             for each in self._by_scope.get(scope, ())
-            if each.sequence - (each.content == EQUALITY_DELETES) >= data.sequence
+            if is_late_enough(each, data.sequence)
         ]
         if any(each.blob for each in found):  # a deletion vector takes the place of position delete files
             return [each for each in found if each.blob or each.content == EQUALITY_DELETES]
         return found
+
+
+def is_late_enough(deletes: File, data_sequence: int) -> bool:
+    """A position delete reaches the rows of its own commit, and an equality delete does not."""
+    if deletes.content == EQUALITY_DELETES:
+        return deletes.sequence > data_sequence
+    return deletes.sequence >= data_sequence
 
 
 def most_rows(deletes: Iterable[File]) -> int:
@@ -44,6 +49,7 @@ def most_rows(deletes: Iterable[File]) -> int:
 
 
 def _sole_path(file: File) -> str | None:
-    lower = file.lower.get(FILE_PATH_ID)
-    whole = lower and lower == file.upper.get(FILE_PATH_ID) and lower.endswith(b".parquet")
+    """Equal bounds name one file, unless a writer has cut both without raising the upper one."""
+    lower = file.statistics.lower.get(FILE_PATH_ID)
+    whole = lower and lower == file.statistics.upper.get(FILE_PATH_ID) and lower.endswith(b".parquet")
     return lower.decode(errors="replace") if lower and whole else None

@@ -1,6 +1,6 @@
 """What is in the snapshot at `main`, and which of it is new since an earlier one?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from lakepact_catalog.data import manifests
@@ -24,7 +24,11 @@ Remember = Callable[[object, Callable[[], list[Manifest]]], list[Manifest]]
 
 
 class Evidence:
-    def __init__(self, store: Reader, table: Table, budget: Budget, remember: Remember) -> None:
+    def __init__(
+        self, store: Reader, table: Table, budget: Budget, remember: Remember, columns: Collection[int]
+    ) -> None:
+        """`columns` are those whose statistics are of use."""
+        self._columns = columns
         self.store, self.table, self.budget, self._remember = store, table, budget, remember
         self._recent: dict[Manifest, list[File]] = {}
 
@@ -51,7 +55,7 @@ class Evidence:
             self.budget.spend(manifest.size)
             if len(self._recent) >= 8:  # enough for a commit's own manifests; a table's would not fit
                 del self._recent[next(iter(self._recent))]
-            self._recent[manifest] = manifests.files(self.store, manifest)
+            self._recent[manifest] = manifests.files(self.store, self.table, manifest, self._columns)
         return self._recent[manifest]
 
     def everything(self) -> list[Part]:

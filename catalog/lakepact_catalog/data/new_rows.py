@@ -9,8 +9,8 @@ from cachetools import LRUCache
 from lakepact_catalog.data import queries
 from lakepact_catalog.data.audits import Auditor
 from lakepact_catalog.data.evidence import Evidence
-from lakepact_catalog.data.manifests import File, Unreadable
-from lakepact_catalog.data.results import Budget, Undecided
+from lakepact_catalog.data.manifests import File
+from lakepact_catalog.data.results import Budget, Undecided, Unreadable
 from lakepact_catalog.differences import summarised
 from lakepact_catalog.storage.stores import NoSuchFile, Reader
 from lakepact_contracts.tables import Json, Table

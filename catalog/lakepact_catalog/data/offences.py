@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakepact_catalog.data import parquet
 from lakepact_catalog.data.statistics import Measure
 
 
@@ -42,12 +43,9 @@ def _reach(measure: Measure, values: Any) -> Any:
         if parent.type == "struct":
             values = pc.struct_field(values, [values.type.get_field_index(child.path[-1])])
         elif parent.type == "list":
-            values = values.flatten()
+            values = parquet.elements(values)
         else:
-            pairs = values.cast(
-                pa.list_(pa.struct([values.type.key_field, values.type.item_field]))
-            ).flatten()
-            values = pc.struct_field(pairs, [0 if child.path[-1] == "key" else 1])
+            values = parquet.elements(values).field(0 if child.path[-1] == "key" else 1)
     return values
 
 

@@ -6,8 +6,7 @@ from pathlib import Path as FilePath
 
 from lakepact_catalog.data import queries
 from lakepact_catalog.data.evidence import Evidence
-from lakepact_catalog.data.manifests import Unreadable
-from lakepact_catalog.data.results import Budget, Caps, Undecided
+from lakepact_catalog.data.results import Budget, Caps, Undecided, Unreadable
 from lakepact_catalog.errors import Invalid, TooMany
 from lakepact_catalog.storage.stores import NoSuchFile
 from lakepact_contracts.names import Path

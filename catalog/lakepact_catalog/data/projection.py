@@ -1,15 +1,14 @@
-"""What does a column in a Parquet file look like under the table's present schema?"""
+"""Gives a Parquet file's columns the shape and the types of the table's present schema."""
 
 import re
-import uuid
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakepact_catalog.data import parquet, values
 from lakepact_catalog.data.results import Undecided
-from lakepact_contracts import literals
-from lakepact_contracts.tables import Json, Table
+from lakepact_contracts.tables import Json, Table, type_name
 
 _PRIMITIVES = {
     "boolean": pa.bool_(),
@@ -28,6 +27,7 @@ _PRIMITIVES = {
     "uuid": pa.binary(16),
 }
 _OPAQUE = ("variant", "geometry", "geography", "unknown")
+_SQL_TYPES = _PRIMITIVES | {"uuid": pa.uuid()}
 
 
 def is_opaque(of: Any) -> bool:
@@ -40,19 +40,27 @@ def is_opaque(of: Any) -> bool:
     return any(map(is_opaque, inner))
 
 
-def arrow_type(of: Any) -> Any:
+def arrow_type(of: Any, for_sql: bool = False) -> Any:
+    """Arrow's functions take a UUID only as bytes. `for_sql` marks it as what it is."""
     if isinstance(of, str):
-        numbers = list(map(int, re.findall("[0-9]+", of)))
         if is_opaque(of):
             return pa.bool_()
-        return _PRIMITIVES.get(of.lower()) or (
-            pa.decimal128(*numbers) if numbers[1:] else pa.binary(*numbers)
-        )
+        if primitive := (_SQL_TYPES if for_sql else _PRIMITIVES).get(of.lower()):
+            return primitive
+        numbers = list(map(int, re.findall("[0-9]+", of)))
+        return pa.decimal128(*numbers) if numbers[1:] else pa.binary(*numbers)
     if of["type"] == "struct":
-        return pa.struct([(field["name"], arrow_type(field["type"])) for field in of["fields"]])
+        return pa.struct([(field["name"], arrow_type(field["type"], for_sql)) for field in of["fields"]])
     if of["type"] == "list":
-        return pa.list_(arrow_type(of["element"]))
-    return pa.map_(arrow_type(of["key"]), arrow_type(of["value"]))
+        return pa.list_(arrow_type(of["element"], for_sql))
+    return pa.map_(arrow_type(of["key"], for_sql), arrow_type(of["value"], for_sql))
+
+
+def stored_form(array: Any) -> Any:
+    """Dates, times and timestamps as the integers that `values` uses."""
+    if pa.types.is_temporal(array.type):
+        return array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+    return array
 
 
 def field_id(field: Any) -> int | None:
@@ -63,55 +71,90 @@ def field_id(field: Any) -> int | None:
 class Projection:
     """Table spec, "Column Projection": by field id, else by identity partition, name mapping or default."""
 
-    def __init__(self, table: Table, constants: dict[int, Any]) -> None:
-        self._table, self._constants = table, constants
+    def __init__(self, table: Table, constants: dict[int, Any], exact: bool) -> None:
+        """With `exact`, a column that cannot be converted without changing a value is an error."""
+        self._table, self._constants, self._exact = table, constants, exact
 
-    def locate(self, wanted: Json, present: Any) -> int | None:
-        """Which of a file's fields holds an Iceberg field."""
-        ids = list(map(field_id, present))
-        if any(each is not None for each in ids):
-            return ids.index(wanted["id"]) if wanted["id"] in ids else None
-        column = self._table.columns.get(wanted["id"])
-        names = self._table.mapped_names(column) if column else frozenset()
-        if not names and not any(map(self._table.mapped_names, self._table.columns.values())):
+    def locate(self, wanted: list[Json], present: list[Any]) -> list[int | None]:
+        """Which of a file's fields holds each of these Iceberg fields."""
+        by_id = {field_id(field): place for place, field in enumerate(present)}
+        if by_id.keys() - {None}:
+            return [by_id.get(each["id"]) for each in wanted]
+        if wanted and not self._table.name_mapping:
             raise Undecided("a file has no field ids, and the table has no name mapping")
-        return next((place for place, field in enumerate(present) if field.name in names), None)
+        by_name = {field.name: place for place, field in enumerate(present)}
+        names = (self._table.name_mapping.get(each["id"], frozenset()) & by_name.keys() for each in wanted)
+        return [max((by_name[name] for name in each), default=None) for each in names]
 
     def absent(self, wanted: Json, length: int) -> Any:
-        kind, value = arrow_type(wanted["type"]), self._constants.get(wanted["id"])
-        default = wanted.get("initial-default")
-        if value is None and default is not None:
-            if not isinstance(wanted["type"], str):
-                raise Undecided("a nested column has a default")
-            binary = wanted["type"].startswith(("binary", "fixed"))
-            value = bytes.fromhex(default) if binary else literals.literal(str(default), wanted["type"])
-            value = int(value) if pa.types.is_integer(kind) else value
-        return pa.repeat(pa.scalar(value.bytes if isinstance(value, uuid.UUID) else value, kind), length)
+        if wanted["id"] in self._constants:
+            value = self._constants[wanted["id"]]
+        else:
+            value = _default(wanted.get("initial-default"), wanted["type"])
+        return pa.repeat(pa.scalar(value, arrow_type(wanted["type"])), length)
 
-    def conform(self, values: Any, of: Any, as_written: Any) -> Any:
+    def conform(self, array: Any, of: Any, as_written: Any) -> Any:
         """`as_written` is the type in the file's schema, which is where the field ids are."""
-        if isinstance(values, pa.ExtensionArray):
-            values = values.storage
+        if isinstance(array, pa.ExtensionArray):
+            array = array.storage
         if isinstance(of, str):
-            if is_opaque(of):
-                return pc.if_else(values.is_valid(), True, pa.scalar(None, pa.bool_()))
-            return values.cast(arrow_type(of), safe=not pa.types.is_temporal(values.type))
-        nulls = values.is_null()
+            return self._primitive(array, of)
+        nulls = array.is_null()
         if of["type"] == "struct":
-            members = []
-            for wanted in of["fields"]:
-                place = self.locate(wanted, list(as_written))
-                if place is None:
-                    members.append(self.absent(wanted, len(values)))
-                else:
-                    members.append(self.conform(values.field(place), wanted["type"], as_written[place].type))
+            members = [
+                self.absent(wanted, len(array))
+                if place is None
+                else self.conform(array.field(place), wanted["type"], as_written[place].type)
+                for wanted, place in zip(
+                    of["fields"], self.locate(of["fields"], list(as_written)), strict=True
+                )
+            ]
             return pa.StructArray.from_arrays(members, fields=list(arrow_type(of)), mask=nulls)
-        if pa.types.is_fixed_size_list(values.type):
-            values = values.cast(pa.list_(values.type.value_field))
-        offsets = pa.concat_arrays([values.offsets.cast(pa.int32())])  # Arrow takes no slice with a mask
+        offsets, elements = parquet.offsets(array), parquet.elements(array)
         if of["type"] == "list":
-            elements = self.conform(values.values, of["element"], as_written.value_type)
+            elements = self.conform(elements, of["element"], as_written.value_type)
             return pa.ListArray.from_arrays(offsets, elements, mask=nulls)
-        keys = self.conform(values.keys, of["key"], as_written.key_type)
-        items = self.conform(values.items, of["value"], as_written.item_type)
+        keys = self.conform(elements.field(0), of["key"], as_written.key_type)
+        items = self.conform(elements.field(1), of["value"], as_written.item_type)
         return pa.MapArray.from_arrays(offsets, keys, items, mask=nulls)
+
+    def _primitive(self, array: Any, of: str) -> Any:
+        if is_opaque(of):
+            return pc.if_else(array.is_valid(), True, pa.scalar(None, pa.bool_()))
+        if pa.types.is_dictionary(array.type):
+            array = array.dictionary_decode()
+        wanted = arrow_type(of)
+        if array.type == wanted:
+            return array
+        if self._exact and not _is_same_kind(array.type, wanted):
+            raise Undecided(f"a file holds {array.type} where the table has {of}")
+        return array.cast(wanted, safe=self._exact or not pa.types.is_temporal(array.type))
+
+
+def _is_same_kind(stored: Any, wanted: Any) -> bool:
+    """Whether a checked cast either keeps each value or fails."""
+    if pa.types.is_floating(wanted):
+        return bool(pa.types.is_floating(stored) and stored.bit_width <= wanted.bit_width)
+    kinds = (pa.types.is_integer, pa.types.is_decimal, pa.types.is_timestamp, pa.types.is_time, _is_bytes)
+    return bool(pa.types.is_null(stored) or any(kind(stored) and kind(wanted) for kind in kinds))
+
+
+def _is_bytes(kind: Any) -> bool:
+    return "string" in str(kind) or "binary" in str(kind)
+
+
+def _default(value: Any, of: Any) -> Any:
+    """A default as Arrow takes it. Table spec, "Default values"."""
+    if value is None:
+        return None
+    if isinstance(of, str):
+        return True if is_opaque(of) else values.from_json(value, type_name(of))
+    if of["type"] == "struct":
+        return {
+            each["name"]: _default(value.get(str(each["id"]), each.get("initial-default")), each["type"])
+            for each in of["fields"]
+        }
+    if of["type"] == "list":
+        return [_default(each, of["element"]) for each in value]
+    pairs = zip(value["keys"], value["values"], strict=True)
+    return [(_default(key, of["key"]), _default(item, of["value"])) for key, item in pairs]

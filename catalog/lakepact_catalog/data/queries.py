@@ -11,8 +11,7 @@ from pathlib import Path as FilePath
 from typing import Any
 
 from lakepact_catalog.data.evidence import Evidence
-from lakepact_catalog.data.manifests import Unreadable
-from lakepact_catalog.data.results import Caps, Result, Undecided
+from lakepact_catalog.data.results import Caps, Result, Undecided, Unreadable
 from lakepact_catalog.storage.stores import NoSuchFile
 from lakepact_contracts.names import Path, caseless, dotted
 from lakepact_contracts.promises import SqlPromise, TablePromises, UniquePromise
@@ -59,13 +58,18 @@ def export(evidence: Evidence, columns: set[str] | None, file: FilePath) -> Gene
     ]
     if not fields:
         raise Undecided("the table has none of the columns")
-    schema = pa.schema([(field["name"], projection.arrow_type(field["type"])) for field in fields])
+    schema = pa.schema(
+        [(field["name"], projection.arrow_type(field["type"], for_sql=True)) for field in fields]
+    )
     scanner, rows = scans.Scanner(evidence.store, evidence.table, evidence.budget), 0
     with pq.ParquetWriter(file, schema) as writer:
         for part in evidence.everything():
             for data in evidence.files(part.manifest):
                 for length, arrays in scanner.live(data, fields, evidence.deletes.on(data)):
-                    writer.write_batch(pa.record_batch(arrays, schema))
+                    columns_in_file = [
+                        array.cast(kind) for array, kind in zip(arrays, schema.types, strict=True)
+                    ]
+                    writer.write_batch(pa.record_batch(columns_in_file, schema))
                     yield (rows := rows + length)
 
 

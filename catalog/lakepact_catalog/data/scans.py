@@ -1,83 +1,87 @@
-"""How are some columns of a data file read, without its deleted rows?
+"""Reads some columns of a data file, without its deleted rows.
 
 PyIceberg's reader cannot apply equality deletes or open a table with a variant column, and has no budget.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 from pyroaring import BitMap64
 
-from lakepact_catalog.data.deletes import FILE_PATH_ID, POSITION_ID
-from lakepact_catalog.data.manifests import EQUALITY_DELETES, File, Unreadable
-from lakepact_catalog.data.projection import Projection
-from lakepact_catalog.data.results import Budget, Undecided
+from lakepact_catalog.data import partitions, values
+from lakepact_catalog.data.manifests import EQUALITY_DELETES, FILE_PATH_ID, POSITION_ID, File
+from lakepact_catalog.data.parquet import ParquetReader
+from lakepact_catalog.data.projection import Projection, stored_form
+from lakepact_catalog.data.results import Budget, Undecided, Unreadable
 from lakepact_catalog.errors import Invalid
+from lakepact_catalog.iceberg.schemas import NESTED
 from lakepact_catalog.storage.stores import Reader
 from lakepact_contracts.tables import Json, Table, columns
 
-BATCH_ROWS = 65_536
-
 _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
 _POSITIONS = [{"id": FILE_PATH_ID, "type": "string"}, {"id": POSITION_ID, "type": "long"}]
+_KEY_BYTES = 100  # what Python spends on one value of a key, beside its content
 
 Batch = tuple[int, list[Any]]  # how many rows, and an array for each field that was asked for
 
 
 class Scanner:
-    def __init__(self, store: Reader, table: Table, budget: Budget) -> None:
-        self._store, self._table, self._budget = store, table, budget
+    def __init__(self, store: Reader, table: Table, budget: Budget, exact: bool = False) -> None:
+        """`exact` is for rows that will be written again: whatever could change one of them is an error."""
+        self._store, self._table, self._budget, self._exact = store, table, budget, exact
+        self._positions: dict[str, dict[str, BitMap64]] = {}  # of each position delete file
         self._keys: dict[str, set[Any]] = {}  # of each equality delete file
+        self._key_bytes = 0
 
     def live(self, file: File, fields: Sequence[Json], deletes: Sequence[File]) -> Iterator[Batch]:
         """`fields` are top-level fields of the table's schema."""
-        gone, by_key = BitMap64(), dict[tuple[int, ...], list[File]]()
+        return without(self.deleted(file, deletes), self.read(file, fields))
+
+    def deleted(self, file: File, deletes: Sequence[File]) -> BitMap64:
+        """The positions of the rows that these delete files remove."""
+        gone = BitMap64()
+        by_columns: dict[tuple[int, ...], list[set[Any]]] = {}
+        if self._key_bytes > self._budget.memory // 2:  # those of other partitions are of no more use
+            self._keys, self._key_bytes = {}, 0
         for each in deletes:
             if each.content == EQUALITY_DELETES:
-                by_key.setdefault(each.equality_ids, []).append(each)
+                by_columns.setdefault(each.equality_ids, []).append(self._deleted_keys(each))
+            elif each.blob:
+                gone |= self._vector(each)
             else:
-                gone |= self._vector(each) if each.blob else self._positions(each, file.path)
-        for ids, group in by_key.items():
-            doomed = [self._deleted_keys(each) for each in group]
-            gone.update(
-                n for n, key in enumerate(self._key_values(file, ids)) if any(key in keys for keys in doomed)
-            )
-        start = 0
-        for length, arrays in self._read(file, fields):
-            hit = gone & BitMap64(range(start, start + length))
-            if hit:
-                keep = pc.invert(
-                    pc.is_in(pa.arange(start, start + length), value_set=pa.array(hit, pa.int64()))
-                )
-                arrays = [array.filter(keep) for array in arrays]
-            yield length - len(hit), arrays
-            start += length
+                gone |= self.positions(each).get(file.path, BitMap64())
+        for ids, key_sets in by_columns.items():
+            keys = (key for _, batch in self._key_batches(file, ids) for key in batch)
+            gone.update(row for row, key in enumerate(keys) if any(key in each for each in key_sets))
+        return gone
 
-    def _read(self, file: File, fields: Sequence[Json]) -> Iterator[Batch]:
+    def positions(self, deletes: File) -> dict[str, BitMap64]:
+        """What a position delete file removes, by the path of the data file."""
+        if deletes.path not in self._positions:
+            found: dict[str, BitMap64] = {}
+            for _, (paths, rows) in self.read(deletes, _POSITIONS):
+                pairs = pa.table({"path": paths, "row": rows}).filter(pc.greater_equal(rows, 0))
+                for group in (
+                    pairs.group_by("path", use_threads=False).aggregate([("row", "list")]).to_pylist()
+                ):
+                    found.setdefault(group["path"], BitMap64()).update(group["row_list"])
+            self._positions[deletes.path] = found
+        return self._positions[deletes.path]
+
+    def read(self, file: File, fields: Sequence[Json]) -> Iterator[Batch]:
+        """Every row, deleted or not."""
         if file.format != "parquet":
             raise Undecided(f"{file.format.upper()} files are judged by their statistics alone")
-        projection = Projection(self._table, self._constants(file))
+        projection, rows = Projection(self._table, self._constants(file), self._exact), 0
         with self._opened(file) as source:
-            parquet = pq.ParquetFile(source)
-            schema = parquet.schema_arrow
-            places = [projection.locate(field, list(schema)) for field in fields]
-            names = list(dict.fromkeys(schema[place].name for place in places if place is not None))
-            self._budget.spend(_size(parquet.metadata, names))
-            for batch in parquet.iter_batches(BATCH_ROWS, columns=names, use_threads=False):
-                self._budget.spend()
-                yield (
-                    batch.num_rows,
-                    [
-                        projection.absent(field, batch.num_rows)
-                        if place is None
-                        else projection.conform(batch[schema[place].name], field["type"], schema[place].type)
-                        for field, place in zip(fields, places, strict=True)
-                    ],
-                )
+            for length, arrays in projected(ParquetReader(source, self._budget), projection, list(fields)):
+                rows += length
+                yield length, arrays
+        if self._exact and rows != file.rows:
+            raise Undecided(f"{file.path} has {rows:,} rows, and its manifest says {file.rows:,}")
 
     @contextmanager
     def _opened(self, file: File) -> Iterator[Any]:
@@ -89,22 +93,17 @@ class Scanner:
             raise Undecided(error.message) from None
         except pa.ArrowNotImplementedError:
             raise Undecided(f"{file.path} uses a feature of Parquet that cannot be read here") from None
-        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError) as error:
+        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError, KeyError) as error:
             # Arrow's own message may quote a value, so it is left out.
             raise Unreadable(f"{file.path} is damaged, or does not fit the table's schema") from error
 
     def _constants(self, file: File) -> dict[int, Any]:
-        specs = (each for each in self._table.metadata["partition-specs"] if each["spec-id"] == file.spec_id)
-        fields = zip(next(specs, {"fields": []})["fields"], file.partition, strict=False)
-        return {field["source-id"]: value for field, value in fields if field["transform"] == "identity"}
-
-    def _positions(self, deletes: File, path: str) -> BitMap64:
-        found = BitMap64()
-        for _, (paths, positions) in self._read(deletes, _POSITIONS):
-            found.update(
-                each for each in positions.filter(pc.equal(paths, path)).drop_null().to_pylist() if each >= 0
-            )
-        return found
+        pairs = zip(partitions.fields(self._table, file.spec_id), file.partition, strict=True)
+        return {
+            field.source_id: value
+            for field, value in pairs
+            if field.transform == "identity" and field.source_id is not None
+        }
 
     def _vector(self, deletes: File) -> BitMap64:
         """Puffin spec, `deletion-vector-v1`: a length, the magic, a portable Roaring bitmap and a checksum."""
@@ -120,31 +119,70 @@ class Scanner:
 
     def _deleted_keys(self, deletes: File) -> set[Any]:
         if deletes.path not in self._keys:
-            self._keys[deletes.path] = set(self._key_values(deletes, deletes.equality_ids))
+            found: set[Any] = set()
+            for key_bytes, keys in self._key_batches(deletes, deletes.equality_ids):
+                known = len(found)
+                found.update(keys)
+                self._key_bytes += (len(found) - known) * key_bytes
+                self._budget.check_memory(self._key_bytes)
+            self._keys[deletes.path] = found
         return self._keys[deletes.path]
 
-    def _key_values(self, file: File, ids: tuple[int, ...]) -> Iterator[Any]:
+    def _key_batches(self, file: File, ids: tuple[int, ...]) -> Iterator[tuple[int, Iterator[Any]]]:
+        """For each batch of rows, the size of an average key, and the keys."""
+        if not ids:
+            raise Unreadable("an equality delete file names no columns")
         located = [self._field_holding(each) for each in ids]
-        for _, arrays in self._read(file, [field for field, _ in located]):
-            leaves = (
-                pc.struct_field(a, path) if path else a for a, (_, path) in zip(arrays, located, strict=True)
-            )
-            yield from zip(*(leaf.to_pylist() for leaf in leaves), strict=True)
+        for length, arrays in self.read(file, [field for field, _ in located]):
+            parts = [_key_parts(array, path) for array, (_, path) in zip(arrays, located, strict=True)]
+            size = sum(array.nbytes for array in arrays) // max(1, length) + _KEY_BYTES * len(ids)
+            yield size, zip(*(part for column in parts for part in column), strict=True)
 
-    def _field_holding(self, field_id: int) -> tuple[Json, list[str]]:
+    def _field_holding(self, field_id: int) -> tuple[Json, tuple[str, ...]]:
         """A column that rows were deleted by counts even after it is dropped."""
-        for schema in (self._table.schema, *reversed(self._table.metadata["schemas"])):
-            if column := next((each for each in columns(schema) if each.id == field_id), None):
-                return next(f for f in schema["fields"] if f["name"] == column.path[0]), list(column.path[1:])
-        raise Undecided(f"rows are deleted by field {field_id}, which no schema has")
+        schema = self._table.schema_with([field_id])
+        if schema is None:
+            raise Undecided(f"rows are deleted by field {field_id}, which no schema has")
+        column = next(each for each in columns(schema) if each.id == field_id)
+        if column.repeated or column.type in NESTED:
+            raise Undecided(f"rows are deleted by {column.name}, which is not a plain column")
+        return next(each for each in schema["fields"] if each["name"] == column.path[0]), column.path[1:]
 
 
-def _size(footer: Any, names: list[str]) -> int:
-    if not footer.num_row_groups:
-        return 0
-    prefixes, first = tuple(f"{name}." for name in names), footer.row_group(0)
-    wanted = [
-        n for n in range(footer.num_columns) if f"{first.column(n).path_in_schema}.".startswith(prefixes)
-    ]
-    groups = map(footer.row_group, range(footer.num_row_groups))
-    return sum(group.column(n).total_uncompressed_size for group in groups for n in wanted)
+def projected(reader: ParquetReader, projection: Projection, fields: list[Json]) -> Iterator[Batch]:
+    """The rows of a Parquet file, as these top-level fields of a schema."""
+    present = list(reader.schema)
+    places = projection.locate(fields, present)
+    sources = [None if place is None else present[place] for place in places]
+    names = list(dict.fromkeys(source.name for source in sources if source))
+    pairs = list(zip(fields, sources, strict=True))
+    filled_in = sum(projection.absent(field, 1).nbytes for field, source in pairs if source is None)
+    for batch in reader.batches(names, filled_in):
+        arrays = [
+            projection.conform(batch[source.name], field["type"], source.type)
+            if source
+            else projection.absent(field, batch.num_rows)
+            for field, source in pairs
+        ]
+        yield batch.num_rows, arrays
+
+
+def without(gone: BitMap64, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """The batches of one file, less the rows at these positions."""
+    start = 0
+    for length, arrays in batches:
+        hit = gone & BitMap64(range(start, start + length))
+        if hit:
+            keep = pc.invert(pc.is_in(pa.arange(start, start + length), value_set=pa.array(hit, pa.int64())))
+            arrays = [array.filter(keep) for array in arrays]
+        yield length - len(hit), arrays
+        start += length
+
+
+def _key_parts(array: Any, path: tuple[str, ...]) -> list[Iterable[Any]]:
+    """As in Java, a null struct differs from a struct whose member is null."""
+    parts: list[Iterable[Any]] = []
+    for name in path:
+        parts.append(array.is_null().to_pylist())
+        array = pc.struct_field(array, [array.type.get_field_index(name)])
+    return [*parts, map(values.key, stored_form(array).to_pylist())]

@@ -3,11 +3,10 @@
 Bounds may be loose, so they can prove that no value offends or that all do, but never that some do.
 """
 
-import struct
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
+from lakepact_catalog.data import values
 from lakepact_catalog.data.manifests import File
 from lakepact_catalog.iceberg.schemas import NESTED, lineage
 from lakepact_contracts import literals
@@ -25,6 +24,7 @@ class Measure:
 
     promise: ValuePromise
     path: tuple[Column, ...]  # from the top-level column down
+    mapped_names: tuple[frozenset[str], ...]  # of each column on the path
     arguments: list[Any] = field(compare=False)
     witness: Column | None = field(compare=False)  # a column whose null count speaks for this one
 
@@ -42,11 +42,19 @@ class Measure:
             witness = next((each for each in table.columns.values() if each.parent == witness.id), None)
         if witness and (witness.repeated or witness.type in NESTED):
             witness = None  # writers disagree on what they count within lists and maps
-        return cls(promise, tuple(lineage(column, table.columns))[::-1], arguments, witness)
+        path = tuple(lineage(column, table.columns))[::-1]
+        return cls(promise, path, tuple(map(table.mapped_names, path)), arguments, witness)
 
     @property
     def column(self) -> Column:
         return self.path[-1]
+
+    def judges_alike(self, earlier: "Measure") -> bool:
+        """Whether the rows that kept the promise under an earlier version of the table still keep it."""
+        was, now = earlier.column, self.column
+        # A float's 0.1 is more than a double's, so a promotion can change what an argument means.
+        same_arguments = self.arguments == earlier.arguments
+        return same_arguments and (was.id, was.initial_default) == (now.id, now.initial_default)
 
     def __hash__(self) -> int:
         return hash((self.promise, self.column.id))
@@ -62,9 +70,21 @@ def offenders(measure: Measure, file: File) -> Range:
     return (nulls[0] + others[0], min(most, nulls[1] + others[1])) if rule == "missing-values" else others
 
 
+def null_rows(file: File, column: Column) -> int | None:
+    """In how many rows a column is null, or a struct around it is. None if the statistics do not say."""
+    nulls = file.statistics.nulls.get(column.id)
+    if nulls is None or column.repeated or not 0 <= nulls <= file.rows:
+        return None
+    if column.parent is None or column.type not in values.FLOATS:
+        return nulls
+    # Up to 1.11, Java leaves the rows of a null struct out of both counts of a float or double member.
+    counted = file.statistics.values.get(column.id)
+    return file.rows - counted + nulls if counted is not None and nulls <= counted <= file.rows else None
+
+
 def _nulls(measure: Measure, file: File, most: int) -> Range:
-    counted = file.nulls.get(measure.witness.id) if measure.witness else None
-    if counted is None or not 0 <= counted <= most:
+    counted = null_rows(file, measure.witness) if measure.witness else None
+    if counted is None:
         return (0, 0) if measure.column.required else (0, most)
     # A member of a struct that is absent is counted as null, but breaks no promise.
     exact = measure.witness is measure.column and all(each.required for each in measure.path[:-1])
@@ -77,12 +97,14 @@ def _others(measure: Measure, file: File, most: int) -> Range:
         return 0, 0
     if measure.witness is not column:
         return 0, most
-    nulls = file.nulls.get(column.id)
+    nulls, known = null_rows(file, column), file.statistics
     if nulls == file.rows:
         return 0, 0
-    low, high = (_decoded(bounds.get(column.id), column.type) for bounds in (file.lower, file.upper))
+    if column.type == "string" or values.is_bytes(column.type):  # their bounds are truncated
+        return 0, most
+    low, high = values.from_bounds(known.lower.get(column.id), known.upper.get(column.id), column.type)
     # Bounds leave NaN out, and NaN is within no bounds.
-    if low is None or high is None or (column.type in ("float", "double") and file.nans.get(column.id) != 0):
+    if low is None or high is None or (column.type in values.FLOATS and known.nans.get(column.id) != 0):
         return 0, most
     none = every = False
     if promise.rule == "value-too-small":
@@ -99,26 +121,10 @@ def _others(measure: Measure, file: File, most: int) -> Range:
         none = low == high and low in arguments
     elif promise.rule == "missing-values":
         none = not any(low <= marker <= high for marker in arguments)
-    if every and nulls is not None and 0 <= nulls < file.rows:
+    if every and nulls is not None:
         return file.rows - nulls, file.rows - nulls
     return (0, 0) if none else (0, most)
 
 
 def _above(one: Any, other: Any, strictly: bool) -> bool:
     return bool(one > other if strictly else one >= other)
-
-
-def _decoded(bound: bytes | None, iceberg_type: str) -> Any:
-    """Table spec, "Binary single-value serialization". Bounds on text are truncated, so they are not used."""
-    if not isinstance(bound, bytes) or not bound:
-        return None
-    if iceberg_type in ("int", "long", "date") and len(bound) in (4, 8):
-        return int.from_bytes(bound, "little", signed=True)
-    if iceberg_type.startswith("time") and len(bound) == 8:  # four bytes are days, from before a promotion
-        return int.from_bytes(bound, "little", signed=True)
-    if iceberg_type in ("float", "double") and len(bound) in (4, 8):
-        (number,) = struct.unpack("<f" if len(bound) == 4 else "<d", bound)
-        return number if number == number else None
-    if iceberg_type.startswith("decimal") and len(bound) <= 16:
-        return Decimal(f"{int.from_bytes(bound, 'big', signed=True)}e-{iceberg_type[:-1].rpartition(',')[2]}")
-    return bound != b"\x00" if iceberg_type == "boolean" else None

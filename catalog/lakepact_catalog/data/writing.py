@@ -1,95 +1,76 @@
-"""How does the catalog itself write data files, manifests and a snapshot? For formats v1 and v2."""
+"""Writes the data files, the manifests and the manifest list of a snapshot of the catalog's own. For formats v1 and v2."""
 
 import io
 import secrets
 import tempfile
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-from pyiceberg.io import pyarrow as arrow
-from pyiceberg.manifest import (
-    DataFile,
-    DataFileContent,
-    FileFormat,
-    ManifestEntry,
-    ManifestFile,
-    ManifestWriter,
-    write_manifest,
-    write_manifest_list,
-)
-from pyiceberg.schema import sanitize_column_names
-from pyiceberg.typedef import Record
+from pyiceberg.manifest import ManifestFile, write_manifest, write_manifest_list
+from pyiceberg.table.locations import ObjectStoreLocationProvider
 
-from lakepact_catalog.data import records
+from lakepact_catalog.data import data_files, partitions, records, values
+from lakepact_catalog.data.manifests import DATA, File
+from lakepact_catalog.data.metrics import Metrics
+from lakepact_catalog.data.partitions import PartitionField
+from lakepact_catalog.iceberg.builder import enabled
+from lakepact_catalog.storage import locations
 from lakepact_catalog.storage.stores import Store
 from lakepact_contracts.tables import Json, Table
 
-ROW_GROUP_BYTES = 32 << 20  # as Arrow holds it
+_DATA_PATHS = ("write.data.path", "write.object-storage.path", "write.folder-storage.path")
 
 
 class Writer:
     """The files of one new snapshot. `written` is what to delete if that is never committed."""
 
     def __init__(self, store: Store, table: Table) -> None:
-        self._store, self._table, self._schema = store, table, records.schema(table.schema)
-        self.snapshot_id, self.written = secrets.randbits(62) + 1, list[str]()
+        self._store, self._table = store, table
+        self.snapshot_id = secrets.randbits(62) + 1
+        self.written: list[str] = []
 
     def data_file(
-        self, batches: Iterable[list[Any]], partition: Record, order_id: int | None = None
-    ) -> DataFile | None:
-        """A batch has an array for each top-level field. None if there are no rows."""
-        in_file, properties = sanitize_column_names(self._schema), self._table.properties
-        layout = arrow.schema_to_pyarrow(in_file)
-        codec = (
-            properties.get("write.parquet.compression-codec", "zstd").lower().replace("uncompressed", "none")
-        )
+        self,
+        batches: Iterable[list[Any]],
+        spec_id: int = 0,
+        partition: tuple[Any, ...] = (),
+        order_id: int | None = None,
+        most_rows: int | None = None,
+    ) -> tuple[File | None, Metrics]:
+        """A batch has an array for each top-level field. Gives no file if there are no rows."""
         with tempfile.TemporaryDirectory(prefix="lakepact-write-") as folder:
-            local, pending = Path(folder, "data.parquet"), list[Any]()
-            with pq.ParquetWriter(local, layout, compression=codec, store_decimal_as_integer=True) as parquet:
-                size = 0
-                for arrays in batches:
-                    pending.append(
-                        pa.record_batch([_as(a, f.type) for a, f in zip(arrays, layout, strict=True)], layout)
-                    )
-                    if (size := size + pending[-1].nbytes) > ROW_GROUP_BYTES:
-                        parquet.write_table(pa.Table.from_batches(pending))
-                        pending, size = [], 0
-                if any(map(len, pending)):
-                    parquet.write_table(pa.Table.from_batches(pending))
-            if not (footer := pq.read_metadata(local)).num_rows:
-                return None
-            location = self._new("write.data.path", "data", "parquet")
+            local = Path(folder, "data.parquet")
+            data_files.write(self._table, batches, local, most_rows)
+            metrics = data_files.measure(self._table, local)
+            if not metrics.rows:
+                return None, metrics
+            statistics, offsets = data_files.describe(self._table, local, metrics)
+            location, size = self._data_location(spec_id, partition), local.stat().st_size
+            self.written.append(location)
             self._store.upload(location, local)
-            plan, ids = (
-                arrow.compute_statistics_plan(in_file, properties),
-                arrow.parquet_path_to_id_mapping(in_file),
-            )
-            return DataFile.from_args(
-                content=DataFileContent.DATA,
-                file_path=location,
-                file_format=FileFormat.PARQUET,
-                partition=partition,
-                file_size_in_bytes=local.stat().st_size,
-                sort_order_id=order_id,
-                **arrow.data_file_statistics_from_parquet_metadata(footer, plan, ids).to_serialized_dict(),
-            )
-
-    def manifest(self, spec_id: int, fill: Callable[[ManifestWriter], object]) -> ManifestFile:
-        output: Any = _Output(self._store, self._new("write.metadata.path", "metadata", "avro"))
-        version: Any = self._table.format_version
-        spec = records.spec(self._table, spec_id)
-        with write_manifest(version, spec, self._schema, output, self.snapshot_id, "deflate") as writer:
-            fill(writer)
-        return writer.to_manifest_file()
-
-    def added(self, spec_id: int, files: list[DataFile]) -> ManifestFile:
-        return self.manifest(
-            spec_id, lambda to: [to.add(ManifestEntry.from_args(data_file=each)) for each in files]
+        file = File(
+            path=location,
+            content=DATA,
+            format="parquet",
+            rows=metrics.rows,
+            size=size,
+            spec_id=spec_id,
+            partition=partition,
+            statistics=statistics,
+            split_offsets=offsets,
+            sort_order_id=order_id,
         )
+        return file, metrics
+
+    def added(self, files: list[File]) -> ManifestFile:
+        """A manifest of new files, which are all of one spec."""
+        return self._manifest(files, is_new=True, removed=())
+
+    def carried(self, files: list[File], removed: Collection[str]) -> ManifestFile:
+        """A manifest of files that the table has. Other writers' checks look for the entries of removed ones."""
+        return self._manifest(files, is_new=False, removed=removed)
 
     def snapshot(
         self, current: Table, manifests: list[ManifestFile], summary: dict[str, Any], now: float
@@ -97,7 +78,7 @@ class Writer:
         """The updates that put these manifests at `main` of the table as it is now."""
         parent = current.main["snapshot-id"] if current.main else None
         sequence = current.metadata.get("last-sequence-number", 0) + 1
-        output: Any = _Output(self._store, self._new("write.metadata.path", "metadata", "avro", "snap-"))
+        output: Any = self._metadata_file("snap-")
         version: Any = current.format_version
         with write_manifest_list(version, output, self.snapshot_id, parent, sequence, "deflate") as writer:
             writer.add_manifests(manifests)
@@ -116,25 +97,48 @@ class Writer:
             {"action": "set-snapshot-ref", "ref-name": "main", **main},
         ]
 
-    def _new(self, setting: str, folder: str, suffix: str, prefix: str = "") -> str:
-        home = self._table.properties.get(setting, f"{self._table.metadata['location']}/{folder}").rstrip("/")
-        self.written.append(f"{home}/{prefix}{uuid.uuid4()}.{suffix}")
-        return self.written[-1]
+    def _manifest(self, files: list[File], is_new: bool, removed: Collection[str]) -> ManifestFile:
+        spec_id = files[0].spec_id
+        spec, schema = records.bound_spec(self._table, spec_id)
+        output: Any = self._metadata_file()
+        version: Any = self._table.format_version
+        with write_manifest(version, spec, schema, output, self.snapshot_id, "deflate") as writer:
+            for file in files:
+                if is_new:
+                    writer.add(records.new_entry(file))
+                elif file.path in removed:
+                    writer.delete(records.entry(file))
+                else:
+                    writer.existing(records.entry(file))
+        return records.summarised(writer.to_manifest_file(), partitions.fields(self._table, spec_id), files)
+
+    def _data_location(self, spec_id: int, partition: tuple[Any, ...]) -> str:
+        properties, location = self._table.properties, self._table.metadata["location"]
+        home = next((properties[key] for key in _DATA_PATHS if key in properties), f"{location}/data").rstrip(
+            "/"
+        )
+        name = f"{uuid.uuid4()}.parquet"
+        if not enabled(properties, "write.object-storage.enabled"):
+            return f"{home}/{name}"
+        if enabled(properties, "write.object-storage.partitioned-paths", default=True):
+            folders = map(_folder_name, partitions.fields(self._table, spec_id), partition)
+            name = "/".join([*folders, name])
+        return ObjectStoreLocationProvider(
+            location, properties | {"write.data.path": home}
+        ).new_data_location(name)
+
+    def _metadata_file(self, prefix: str = "") -> "_Output":
+        home = self._table.properties.get(
+            "write.metadata.path", f"{self._table.metadata['location']}/metadata"
+        )
+        self.written.append(f"{home.rstrip('/')}/{prefix}{uuid.uuid4()}.avro")
+        return _Output(self._store, self.written[-1])
 
 
-def _as(array: Any, wanted: Any) -> Any:
-    """Members go by position, as a name may be spelled otherwise in a file."""
-    if not pa.types.is_nested(wanted):
-        return array.cast(wanted)
-    nulls = array.is_null()
-    if pa.types.is_struct(wanted):
-        members = [_as(array.field(place), field.type) for place, field in enumerate(wanted)]
-        return pa.StructArray.from_arrays(members, fields=list(wanted), mask=nulls)
-    if pa.types.is_map(wanted):
-        keys, items = _as(array.keys, wanted.key_type), _as(array.items, wanted.item_type)
-        return pa.MapArray.from_arrays(pa.concat_arrays([array.offsets]), keys, items, wanted, mask=nulls)
-    offsets = pa.concat_arrays([array.offsets.cast(pa.int64())])  # Arrow takes no slice with a mask
-    return pa.LargeListArray.from_arrays(offsets, _as(array.values, wanted.value_type), wanted, mask=nulls)
+def _folder_name(field: PartitionField, value: Any) -> str:
+    """It is only for people, so it keeps to the characters that every store and engine takes literally."""
+    text = "null" if value is None else str(values.to_json(value, field.type or ""))
+    return f"{locations.slug(field.name)}={locations.slug(text)}"
 
 
 class _Output(io.BytesIO):

@@ -9,9 +9,8 @@ from typing import ClassVar
 
 from lakepact_catalog.errors import Invalid
 from lakepact_catalog.iceberg import schemas, updates
-from lakepact_contracts.tables import Json
-
-MAX_ADDITIONS = 1000  # schemas, specs, sort orders or view versions in one commit
+from lakepact_contracts.lazy import lazy
+from lakepact_contracts.tables import Column, Json, Table
 
 
 class Builder:
@@ -22,7 +21,7 @@ class Builder:
         self.base, self.metadata = base, dict(base)
         self.now_ms, self.creating = now_ms, creating
         self.last_added: dict[str, int] = {}
-        self._additions = 0
+        self._signatures: dict[int, tuple[Json, bytes]] = {}  # holding each item keeps its id from reuse
 
     def apply_shared(self, update: updates.Shared) -> None:
         metadata = self.metadata
@@ -45,32 +44,54 @@ class Builder:
             case updates.SetLocation():
                 metadata["location"] = update.location.rstrip("/")
             case updates.SetProperties():
-                metadata["properties"] = metadata["properties"] | update.updates
+                self._own_properties().update(update.updates)
             case updates.RemoveProperties():
-                removed = set(update.removals)
-                metadata["properties"] = {k: v for k, v in metadata["properties"].items() if k not in removed}
+                for key in update.removals:
+                    self._own_properties().pop(key, None)
 
     def add_schema(self, schema: Json, last_column_id: int = 0) -> None:
-        is_table = "last-column-id" in self.metadata
-        ids = schemas.check(schema, self.metadata["format-version"] if is_table else 3)
-        self.add("schemas", "schema-id", schema, schemas.same)
-        if is_table:
+        if "last-column-id" not in self.metadata:  # a view
+            schemas.check(schema, schemas.NEWEST_FORMAT)
+        else:
+            ids = schemas.check(schema, self.metadata["format-version"], self._existing_columns)
             self.metadata["last-column-id"] = max([self.metadata["last-column-id"], last_column_id, *ids])
+        # Most of a table's schemas differ from a new one in width, and need no signature.
+        alike = [each for each in self.metadata["schemas"] if len(each["fields"]) == len(schema["fields"])]
+        self.add("schemas", "schema-id", schema, schemas.signature, among=alike)
 
     def add(
-        self, collection: str, key: str, item: Json, same: Callable[[Json, Json], bool], first: int = 0
+        self,
+        collection: str,
+        key: str,
+        item: Json,
+        signature: Callable[[Json], bytes],
+        first: int = 0,
+        among: list[Json] | None = None,
     ) -> int:
         """Add under the next id, or find its equal. As in Java, the id that the client proposed is ignored."""
-        self._additions += 1
-        if self._additions > MAX_ADDITIONS:
-            raise Invalid(f"A commit adds at most {MAX_ADDITIONS} schemas, specs, sort orders and versions")
-        present = self.metadata[collection]
-        found: int | None = next((each[key] for each in present if same(each, item)), None)
+        present, wanted, found = self.metadata[collection], signature(item), None
+        for each in present if among is None else among:
+            if id(each) not in self._signatures:
+                self._signatures[id(each)] = each, signature(each)
+            if self._signatures[id(each)][1] == wanted:
+                found = int(each[key])
+                break
         if found is None:
             found = max([first - 1, *(each[key] for each in present)]) + 1
             self.metadata[collection] = [*present, {**item, key: found}]
         self.last_added[collection] = found
         return found
+
+    @lazy
+    def _existing_columns(self) -> dict[int, Column]:
+        return {} if self.creating else Table(self.base).columns
+
+    def _own_properties(self) -> dict[str, str]:
+        """Copied once, however many updates change them."""
+        if self.metadata["properties"] is self.base["properties"]:
+            self.metadata["properties"] = dict(self.base["properties"])
+        properties: dict[str, str] = self.metadata["properties"]
+        return properties
 
     def find(self, collection: str, key: str, wanted: int, noun: str) -> Json:
         if wanted == updates.LAST_ADDED:

@@ -1,6 +1,7 @@
 """How is a metadata file named, written and read?"""
 
 import gzip
+import io
 import re
 import uuid
 import zlib
@@ -16,6 +17,7 @@ from lakepact_contracts.tables import Json, Table, shift
 MAX_BYTES = 256 << 20
 
 _VERSION = re.compile(r"v?([0-9]{1,9})[-.]")
+_HAS_UUID = re.compile(rb'"(?:table|view)-uuid"\s*:\s*"')
 _LONG_LISTS = ("schemas", "snapshots", "snapshot-log", "metadata-log")
 _LISTS = ("snapshots", "snapshot-log", "metadata-log", "statistics", "partition-statistics")
 
@@ -67,14 +69,11 @@ class Document:
     @classmethod
     def read(cls, location: str, content: bytes) -> "Document":
         if content.startswith(b"\x1f\x8b"):
-            try:
-                content = zlib.decompressobj(wbits=31).decompress(content, MAX_BYTES)
-            except zlib.error as error:
-                raise Invalid(f"{location} is not valid gzip: {error}") from None
-        return cls(location, content.removeprefix(b"\xef\xbb\xbf"))
+            content = _decompressed(location, content)
+        return cls(location, _with_uuid(location, content.removeprefix(b"\xef\xbb\xbf")))
 
     def check(self, is_view: bool) -> None:
-        """Hold a file that we did not write to the standard of those that we do."""
+        """Refuse a file that engines could not open. The rules for new commits do not bind what exists."""
         what = f"The {'view' if is_view else 'table'} metadata in {self.location}"
         raw = models.decoded(self.text, what)
         try:
@@ -86,13 +85,33 @@ class Document:
         try:
             if table.is_view != is_view:
                 raise Invalid(f"{what} has both a table-uuid and a view-uuid")
-            by_id = schemas.check(table.schema, 3 if is_view else table.format_version)
+            by_id = schemas.check(table.schema, schemas.NEWEST_FORMAT)
             if not is_view:
                 _check_table(table, by_id)
         except (StopIteration, KeyError):
             raise Invalid(
                 f"{what} names a schema, spec, sort order or snapshot that it does not hold"
             ) from None
+
+
+def _decompressed(location: str, content: bytes) -> bytes:
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:
+            if stream.seek(MAX_BYTES + 1) > MAX_BYTES:  # seeking measures it without holding it
+                raise Invalid(f"{location} is larger than {MAX_BYTES >> 20} MiB once decompressed")
+        return gzip.decompress(content)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise Invalid(f"{location} is not valid gzip: {error}") from None
+
+
+def _with_uuid(location: str, text: bytes) -> bytes:
+    """Format v1 lets a table do without a UUID, which every client needs for a commit."""
+    if _HAS_UUID.search(text):
+        return text
+    metadata = models.decoded(text, f"The metadata in {location}")
+    if not isinstance(metadata, dict) or metadata.get("format-version") != 1:
+        return text
+    return orjson.dumps(metadata | {"table-uuid": str(uuid.uuid5(uuid.NAMESPACE_URL, location))})
 
 
 def _written(metadata: Json, earlier: Document | None) -> tuple[bytes, dict[str, slice]]:
@@ -125,8 +144,8 @@ def _check_table(table: Table, by_id: dict[int, Any]) -> None:
     metadata = table.metadata
     spec = {each["spec-id"]: each for each in metadata["partition-specs"]}[metadata["default-spec-id"]]
     order = {each["order-id"]: each for each in metadata["sort-orders"]}[metadata["default-sort-order-id"]]
-    layout.check_sources(spec["fields"], by_id, "partition field")
-    layout.check_sources(order["fields"], by_id, "sort field")
+    layout.check_sources(layout.understood(spec["fields"]), by_id, "partition field")
+    layout.check_sources(layout.understood(order["fields"]), by_id, "sort field")
     snapshots = {each["snapshot-id"]: each for each in table.snapshots}
     main = {name: snapshots[ref["snapshot-id"]] for name, ref in metadata["refs"].items()}.get("main")
     if main is not table.main:
@@ -144,6 +163,8 @@ def _completed(metadata: Json) -> Json:
     if "schemas" not in metadata:
         schema = {"schema-id": 0, **metadata["schema"]}
         metadata |= {"schemas": [schema], "current-schema-id": schema["schema-id"]}
+    for schema in metadata["schemas"]:
+        schema.setdefault("schema-id", 0)
     if "partition-specs" not in metadata:
         metadata |= {
             "partition-specs": [{"spec-id": 0, "fields": metadata["partition-spec"]}],

@@ -21,6 +21,11 @@ _SOURCES = {  # table spec, "Partition Transforms"
 _TRANSFORM = re.compile(r"identity|void|year|month|day|hour|(?:bucket|truncate)\[[1-9][0-9]{0,8}\]")
 
 
+def understood(fields: list[Json]) -> list[Json]:
+    """The spec has readers ignore a transform that they do not know. Only adding one is refused."""
+    return [field for field in fields if _TRANSFORM.fullmatch(field["transform"].lower())]
+
+
 def check_sources(fields: list[Json], columns: dict[int, Column], what: str) -> None:
     for field in fields:
         transform = field["transform"].lower()
@@ -28,9 +33,9 @@ def check_sources(fields: list[Json], columns: dict[int, Column], what: str) -> 
             raise Invalid(f"Invalid {what}: {transform[:100]!r} is not a transform")
         if transform == "void":
             continue  # it stands in for a field that was removed, perhaps with its column
-        source = columns.get(field["source-id"])
+        source = columns.get(field.get("source-id", -1))
         if source is None:
-            raise Invalid(f"Cannot find source column for {what}: field id {field['source-id']}")
+            raise Invalid(f"Cannot find source column for {what}: field id {field.get('source-id')}")
         family = re.split(r"[(\[]", source.type)[0]
         opaque = source.repeated or family in (*NESTED, "variant", "geometry", "geography")
         if opaque or family not in _SOURCES.get(transform.partition("[")[0], {family}):
@@ -61,4 +66,4 @@ def spec_fields(fields: list[Json], metadata: Json, columns: dict[int, Column]) 
 
 
 def _source(field: Json) -> tuple[int, str]:
-    return field["source-id"], field["transform"].lower()
+    return field.get("source-id", -1), field["transform"].lower()

@@ -106,7 +106,7 @@ class Schema(Model):
 class PartitionField(Model):
     name: str
     transform: str
-    source_id: Int
+    source_id: Int | None = None  # a transform of several columns has `source-ids`
     field_id: Int | None = None
 
 
@@ -117,7 +117,7 @@ class PartitionSpec(Model):
 
 class SortField(Model):
     transform: str
-    source_id: Int
+    source_id: Int | None = None  # a transform of several columns has `source-ids`
     direction: Literal["asc", "desc"]
     null_order: Literal["nulls-first", "nulls-last"]
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from lakepact_catalog.iceberg import models
 from lakepact_catalog.iceberg.models import Model, Properties
@@ -12,6 +12,8 @@ from lakepact_contracts.names import Path
 
 MAX_TABLES_PER_TRANSACTION = 1000
 MAX_UPDATES = 100_000  # Java expires snapshots with one update for each
+MAX_ADDITIONS = 1000  # schemas, specs and sort orders in one commit
+_ADDITIONS = ("add-schema", "add-spec", "add-sort-order")
 
 
 class Identifier(Model):
@@ -55,6 +57,16 @@ class CommitTable(Model):
     identifier: Identifier | None = None
     requirements: list[TableRequirement] = []
     updates: list[TableUpdate] = Field(max_length=MAX_UPDATES)
+
+    @field_validator("updates", mode="before")
+    @classmethod
+    def _count_additions(cls, given: Any) -> Any:
+        """Before any is parsed, so that the refusal is cheap."""
+        if isinstance(given, list) and len(given) > MAX_ADDITIONS:
+            count = sum(isinstance(each, dict) and each.get("action") in _ADDITIONS for each in given)
+            if count > MAX_ADDITIONS:
+                raise ValueError(f"A commit adds at most {MAX_ADDITIONS} schemas, specs and sort orders")
+        return given
 
 
 class CommitView(Model):

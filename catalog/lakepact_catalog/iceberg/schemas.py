@@ -1,14 +1,16 @@
 """Is a schema one that every engine can open, and may one schema follow another?"""
 
-import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
+
+import orjson
 
 from lakepact_catalog.errors import Invalid
 from lakepact_contracts import literals
 from lakepact_contracts.tables import Column, Json, Table, columns, promotes
 
+NEWEST_FORMAT = 3
 MAX_DEPTH = 64
 MAX_COLUMNS = 100_000
 MAX_FIELD_ID = 2_147_483_447  # the ids above are reserved for metadata columns
@@ -31,8 +33,11 @@ _JSON_FORM: dict[str, type | tuple[type, ...]] = {
 }
 
 
-def check(schema: Json, format_version: int) -> dict[int, Column]:
-    """The schema's columns by id, if it is valid."""
+def check(schema: Json, format_version: int, existing: Mapping[int, Column] = {}) -> dict[int, Column]:
+    """The schema's columns by id, if it is valid.
+
+    A column may keep what it has among the `existing` ones, even if the format is too old for that.
+    """
     found: dict[int, Column] = {}
     paths = set()
     for column in columns(schema):
@@ -42,7 +47,8 @@ def check(schema: Json, format_version: int) -> dict[int, Column]:
             raise Invalid(f"Invalid schema: field id {column.id} of {column.name} is taken or out of range")
         if column.path in paths or not column.path[-1]:
             raise Invalid(f"Invalid schema: the name {column.name!r} is empty or given to multiple fields")
-        _check_type(column, format_version)
+        is_kept = column.id in existing and _newer_features(column) <= _newer_features(existing[column.id])
+        _check_type(column, NEWEST_FORMAT if is_kept else format_version)
         found[column.id] = column
         paths.add(column.path)
     _check_spelled_out(schema)
@@ -66,6 +72,12 @@ def _inner_types(of: Json) -> list[Any]:
 
 def _roles(of: Json) -> tuple[str, ...]:
     return ("element",) if of["type"] == "list" else ("key", "value")
+
+
+def _newer_features(column: Column) -> set[str]:
+    """What a column has that came with format v3."""
+    features = {column.type} if _V3.fullmatch(column.type) else set()
+    return features if column.initial_default is None else features | {"initial-default"}
 
 
 def _check_type(column: Column, format_version: int) -> None:
@@ -121,13 +133,10 @@ def lineage(column: Column, by_id: dict[int, Column]) -> Iterator[Column]:
         yield from lineage(by_id[column.parent], by_id)
 
 
-def same(one: Json, other: Json) -> bool:
-    def identifiers(schema: Json) -> set[int]:
-        return set(schema.get("identifier-field-ids") or ())
-
-    if len(one["fields"]) != len(other["fields"]) or identifiers(one) != identifiers(other):
-        return False
-    return all(a == b for a, b in itertools.zip_longest(columns(one), columns(other)))
+def signature(schema: Json) -> bytes:
+    """Equal for schemas that differ only in their ids."""
+    identifiers = sorted(set(schema.get("identifier-field-ids") or ()))
+    return orjson.dumps([identifiers, *columns(schema)], option=orjson.OPT_SORT_KEYS)
 
 
 def renumbered(schema: Json) -> tuple[Json, dict[int, int]]:
@@ -161,10 +170,18 @@ def check_evolution(before: Table, after: Table) -> None:
         to_timestamp = old.type == "date" != new.type
         if not promotes(old.type, new.type) or (to_timestamp and after.format_version < 3):
             raise Invalid(f"Cannot change column type: {old.name}: {old.type} -> {new.type}")
+        if to_timestamp and old.id in _partitioned_by_value(before):
+            raise Invalid(f"Cannot change column type: {old.name}: its partition values would change")
         if old.parent != new.parent:
             raise Invalid(f"Cannot move column {old.name} into or out of a struct")
         if old.type == new.type and not _same_default(old.initial_default, new.initial_default, old.type):
             raise Invalid(f"Cannot change the initial default of column {old.name}: old rows would change")
+
+
+def _partitioned_by_value(table: Table) -> set[int]:
+    """The sources of identity and bucket fields, in any spec. A date and its timestamp fall apart in those."""
+    fields = (field for spec in table.metadata["partition-specs"] for field in spec["fields"])
+    return {f.get("source-id") for f in fields if f["transform"].lower().startswith(("identity", "bucket"))}
 
 
 def _same_default(old: Any, new: Any, iceberg_type: str) -> bool:

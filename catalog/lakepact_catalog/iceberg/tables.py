@@ -4,6 +4,8 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+import orjson
+
 from lakepact_catalog.errors import Invalid
 from lakepact_catalog.iceberg import layout, schemas, updates
 from lakepact_catalog.iceberg.builder import Builder, number
@@ -28,11 +30,12 @@ _RESERVED = {
 
 
 class TableBuilder(Builder):
-    UUID, NEWEST_FORMAT = "table-uuid", 3
+    UUID, NEWEST_FORMAT = "table-uuid", schemas.NEWEST_FORMAT
 
     def __init__(self, base: Json, now_ms: int, creating: bool = False) -> None:
         super().__init__(base, now_ms, creating)
         self._history = History(self.metadata, now_ms)
+        self._bound: tuple[list[Json], dict[int, Column]] = ([], {})  # the last result of `_columns`
 
     def apply(self, update: updates.TableUpdate) -> None:
         if isinstance(update, updates.OfSnapshots):
@@ -49,20 +52,21 @@ class TableBuilder(Builder):
         ids = [self.metadata["last-partition-id"], *(field["field-id"] for field in fields)]
         self.metadata["last-partition-id"] = max(ids)
 
-        def same(one: Json, other: Json) -> bool:
-            shapes = (
-                [(f["source-id"], f["transform"], f["name"]) for f in each["fields"]] for each in (one, other)
-            )
-            return next(shapes) == next(shapes)
+        def signature(of: Json) -> bytes:
+            return orjson.dumps([(f.get("source-id"), f["transform"], f["name"]) for f in of["fields"]])
 
-        return self.add("partition-specs", "spec-id", {**spec, "fields": fields}, same)
+        return self.add("partition-specs", "spec-id", {**spec, "fields": fields}, signature)
 
     def add_sort_order(self, order: Json) -> int:
         layout.check_sources(order["fields"], self._columns(), "sort field")
         if not order["fields"] and all(each["order-id"] != 0 for each in self.metadata["sort-orders"]):
             # Id 0 is kept for the unsorted order.
             self.metadata["sort-orders"] = [*self.metadata["sort-orders"], {"order-id": 0, "fields": []}]
-        return self.add("sort-orders", "order-id", order, lambda a, b: a["fields"] == b["fields"], first=1)
+
+        def signature(of: Json) -> bytes:
+            return orjson.dumps(of["fields"], option=orjson.OPT_SORT_KEYS)
+
+        return self.add("sort-orders", "order-id", order, signature, first=1)
 
     def finish(self, previous_file: str | None) -> Json:
         """The new document, or the very one that we started from if nothing has changed."""
@@ -151,15 +155,17 @@ class TableBuilder(Builder):
             each for each in self.metadata["schemas"] if each["schema-id"] == self.last_added.get("schemas")
         ]
         current = [] if added and self.metadata["current-schema-id"] == UNSET else [self._schema()]
-        return {column.id: column for schema in current + added for column in columns(schema)}
+        if self._bound[0] != (both := current + added):
+            self._bound = both, {column.id: column for schema in both for column in columns(schema)}
+        return self._bound[1]
 
     def _check_layout(self) -> None:
         pointers = ("current-schema-id", "default-spec-id", "default-sort-order-id")
         if any(self.metadata[each] != self.base[each] for each in pointers):
             order = self.find("sort-orders", "order-id", self.metadata["default-sort-order-id"], "sort order")
             by_id = {column.id: column for column in columns(self._schema())}
-            layout.check_sources(self._spec()["fields"], by_id, "partition field")
-            layout.check_sources(order["fields"], by_id, "sort field")
+            layout.check_sources(layout.understood(self._spec()["fields"]), by_id, "partition field")
+            layout.check_sources(layout.understood(order["fields"]), by_id, "sort field")
 
     def _check_schemas_kept(self) -> None:
         """Time travel reads a snapshot with the schema that it names."""
@@ -225,7 +231,7 @@ def created(request: CreateTable, table_uuid: uuid.UUID, location: str, now_ms: 
 
     def fields(part: Any) -> list[Json]:
         listed: list[Json] = part.document()["fields"] if part else []
-        if unknown := [field["source-id"] for field in listed if field["source-id"] not in new_ids]:
+        if unknown := [f.get("source-id") for f in listed if f.get("source-id") not in new_ids]:
             raise Invalid(f"Cannot find source column for partitioning or sorting: field id {unknown[0]}")
         without_ids = ({key: value for key, value in each.items() if key != "field-id"} for each in listed)
         return [{**field, "source-id": new_ids[field["source-id"]]} for field in without_ids]

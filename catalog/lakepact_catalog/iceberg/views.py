@@ -3,6 +3,8 @@
 import uuid
 from collections.abc import Sequence
 
+import orjson
+
 from lakepact_catalog.errors import Invalid
 from lakepact_catalog.iceberg import updates
 from lakepact_catalog.iceberg.builder import Builder, enabled, number
@@ -36,12 +38,12 @@ class ViewBuilder(Builder):
             raise Invalid(message, "IllegalArgumentException")
         schema = self.find("schemas", "schema-id", version["schema-id"], "schema")
 
-        def same(one: Json, other: Json) -> bool:
+        def signature(of: Json) -> bytes:
             keys = ("summary", "representations", "default-catalog", "default-namespace", "schema-id")
-            return all(one.get(key) == other.get(key) for key in keys)
+            return orjson.dumps([of.get(key) for key in keys], option=orjson.OPT_SORT_KEYS)
 
         return self.add(
-            "versions", "version-id", {**version, "schema-id": schema["schema-id"]}, same, first=1
+            "versions", "version-id", {**version, "schema-id": schema["schema-id"]}, signature, first=1
         )
 
     def finish(self) -> Json:

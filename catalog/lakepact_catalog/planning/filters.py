@@ -1,79 +1,133 @@
-"""How does a scan's filter become an expression that PyIceberg can test manifests and files against?"""
+"""Parses a scan's filter into predicates on Iceberg values."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from pyiceberg import expressions as ex
-from pyiceberg.schema import Schema
-from pyiceberg.types import BinaryType, FixedType
-
+from lakepact_catalog.data import values
 from lakepact_catalog.errors import Invalid
+from lakepact_catalog.iceberg.schemas import NESTED
+from lakepact_contracts.tables import Column, Json, columns
 
-_UNARY: dict[str, Any] = {
-    "is-null": ex.IsNull,
-    "not-null": ex.NotNull,
-    "is-nan": ex.IsNaN,
-    "not-nan": ex.NotNaN,
+_OPPOSITES = {
+    "is-null": "not-null",
+    "is-nan": "not-nan",
+    "in": "not-in",
+    "eq": "not-eq",
+    "lt": "gt-eq",
+    "gt": "lt-eq",
+    "starts-with": "not-starts-with",
 }
-_SETS: dict[str, Any] = {"in": ex.In, "not-in": ex.NotIn}
-_COMPARISONS: dict[str, Any] = {
-    "lt": ex.LessThan,
-    "lt-eq": ex.LessThanOrEqual,
-    "gt": ex.GreaterThan,
-    "gt-eq": ex.GreaterThanOrEqual,
-    "eq": ex.EqualTo,
-    "not-eq": ex.NotEqualTo,
-    "starts-with": ex.StartsWith,
-    "not-starts-with": ex.NotStartsWith,
-}
+_OPPOSITES |= {opposite: operation for operation, opposite in _OPPOSITES.items()}
+_UNARY = ("is-null", "not-null", "is-nan", "not-nan")
+_AS_SETS = {"eq": "in", "not-eq": "not-in"}
+_UNTESTED_TYPES = (*NESTED, "variant", "geometry", "geography", "unknown")
 
 
-def parsed(given: Any, schema: Schema, case_sensitive: bool) -> ex.BooleanExpression:
+@dataclass(frozen=True, slots=True)
+class Predicate:
+    column: Column
+    operation: str  # as the REST spec names it, with `eq` and `not-eq` as sets of one
+    operands: tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Junction:
+    needs_all: bool  # and, rather than or
+    parts: tuple["Filter", ...]
+
+
+Filter = Predicate | Junction | bool
+
+
+class Columns:
+    """Finds a schema's columns by the names that engines give them."""
+
+    def __init__(self, schema: Json, case_sensitive: bool) -> None:
+        self._case_sensitive = case_sensitive
+        self.by_id = {column.id: column for column in columns(schema)}
+        self._by_name = {self._folded(self._short_name(each)): each for each in self.by_id.values()}
+        self._by_name |= {self._folded(".".join(each.path)): each for each in self.by_id.values()}
+
+    def find(self, name: str | int) -> Column:
+        found = self.by_id.get(name) if isinstance(name, int) else self._by_name.get(self._folded(name))
+        if found is None:
+            raise Invalid(f"The table has no column {name!r:.200}")
+        return found
+
+    def _folded(self, name: str) -> str:
+        return name if self._case_sensitive else name.lower()
+
+    def _short_name(self, column: Column) -> str:
+        """`points.x` stands for `points.element.x`."""
+        names = [column.path[-1]]
+        while column.parent is not None:
+            column = self.by_id[column.parent]
+            is_element = column.parent is not None and self.by_id[column.parent].type != "struct"
+            if not (is_element and column.type == "struct" and column.path[-1] != "key"):
+                names.append(column.path[-1])
+        return ".".join(reversed(names))
+
+
+def parsed(given: Any, known: Columns) -> Filter:
     """What cannot be tested here, such as a transform, lets every file pass. The client still applies it."""
-
-    def predicate(node: Any, negated: bool) -> ex.BooleanExpression:
-        kind = str(node).lower() if isinstance(node, bool) else node["type"]
-        if kind in ("true", "false"):
-            return ex.AlwaysTrue() if (kind == "true") != negated else ex.AlwaysFalse()
-        if kind == "not":
-            return predicate(node["child"], not negated)
-        if kind in ("and", "or"):
-            return (ex.And if (kind == "and") != negated else ex.Or)(
-                *(predicate(node[e], negated) for e in ("left", "right"))
-            )
-        test = (_UNARY | _SETS | _COMPARISONS)[kind]
-        term = node.get("term") or node.get("child") or node["left"]
-        operand = node.get("values", node.get("value", node.get("right")))
-        if "term" not in node and kind in _COMPARISONS and not isinstance(term, dict):
-            return ex.AlwaysTrue()
-        if isinstance(term, dict) and term["type"] != "reference":
-            return ex.AlwaysTrue()
-        if isinstance(operand, dict) and operand["type"] not in ("literal", "literals"):
-            return ex.AlwaysTrue()
-        field = schema.find_field(
-            term if isinstance(term, str) else term.get("id") or term.get("name") or term["term"],
-            case_sensitive,
-        )
-        name = schema.find_column_name(field.field_id)
-
-        def literal(value: Any) -> Any:
-            value = value["value"] if isinstance(value, dict) else value
-            return bytes.fromhex(value) if isinstance(field.field_type, BinaryType | FixedType) else value
-
-        if kind in _UNARY:
-            found = test(name)
-        elif kind in _SETS:
-            found = test(
-                name, list(map(literal, operand["values"] if isinstance(operand, dict) else operand))
-            )
-        else:
-            found = test(name, literal(operand))
-        if isinstance(found, ex.UnboundPredicate):
-            found.bind(schema, True)
-        return ~found if negated else found  # type: ignore[no-any-return]
-
     try:
-        return ex.AlwaysTrue() if given is None else predicate(given, False)
+        return True if given is None else _filter(given, known, negated=False)
     except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise Invalid(
             f"The filter does not fit the table: {type(error).__name__}: {str(error)[:200]}"
         ) from None
+
+
+def column_ids(wanted: Filter) -> set[int]:
+    if isinstance(wanted, Junction):
+        return {each for part in wanted.parts for each in column_ids(part)}
+    return set() if isinstance(wanted, bool) else {wanted.column.id}
+
+
+def _filter(node: Any, known: Columns, negated: bool) -> Filter:
+    kind = str(node).lower() if isinstance(node, bool) else node["type"]
+    if kind in ("true", "false"):
+        return (kind == "true") != negated
+    if kind == "not":
+        return _filter(node["child"], known, not negated)
+    if kind in ("and", "or"):
+        parts = tuple(_filter(node[side], known, negated) for side in ("left", "right"))
+        return Junction((kind == "and") != negated, parts)
+    if kind not in _OPPOSITES:
+        raise ValueError(f"there is no operation {kind!r}")
+    return _predicate(node, _OPPOSITES[kind] if negated else kind, known)
+
+
+def _predicate(node: Json, operation: str, known: Columns) -> Filter:
+    term = node.get("term") or node.get("child") or node["left"]
+    operand = node.get("values", node.get("value", node.get("right")))
+    is_set = operation in ("in", "not-in")
+    if isinstance(term, dict):
+        if term["type"] != "reference":
+            return True
+        term = term.get("id") or term.get("name") or term["term"]
+    elif "term" not in node and not is_set and operation not in _UNARY:  # a literal on the left
+        return True
+    if isinstance(operand, dict) and operand["type"] not in ("literal", "literals"):
+        return True
+    column = known.find(term)
+    if column.repeated or column.type.startswith(_UNTESTED_TYPES):
+        return True
+    if operation in _UNARY:
+        return Predicate(column, operation, ())
+    if operation.endswith("starts-with") and column.type != "string":
+        raise ValueError(f"{operation} needs a string, and {column.name} is not one")
+    given: Any = [operand]
+    if is_set:
+        given = operand["values"] if isinstance(operand, dict) else operand
+    operands = tuple(_literal(each, column) for each in given)
+    if any(map(values.is_nan, operands)):
+        return True
+    return Predicate(column, _AS_SETS.get(operation, operation), operands)
+
+
+def _literal(given: Any, column: Column) -> Any:
+    value = given["value"] if isinstance(given, dict) else given
+    if value is None or isinstance(value, list | dict):
+        raise ValueError(f"a value for {column.name} is missing")
+    return values.from_json(value, column.type)

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from lakepact_catalog.data.manifests import Unreadable
-from lakepact_catalog.data.results import Undecided
+from lakepact_catalog.data.results import Undecided, Unreadable
 from lakepact_catalog.entries import Entry
 from lakepact_catalog.errors import Invalid, Missing
 from lakepact_catalog.iceberg.files import Document

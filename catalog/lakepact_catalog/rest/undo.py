@@ -4,6 +4,8 @@ from datetime import datetime
 from itertools import compress
 from typing import Any
 
+from starlette.responses import JSONResponse, Response
+
 from lakepact_catalog import differences
 from lakepact_catalog.access import privileges
 from lakepact_catalog.errors import Missing
@@ -68,6 +70,8 @@ class Undropping(Choice):
 
 class Purging(Choice):
     keep_files: bool = False
+    report: bool = False
+    """Answer 200 with `{"finished", "files_deleted", "reason"}`, in place of 204."""
 
 
 class Renaming(Body):
@@ -162,9 +166,13 @@ def undrop_table(call: Call, body: Undropping) -> None:
 
 
 @routes.add("POST", "/dropped/{table}/purge", 204)
-def purge_table(call: Call, body: Purging) -> None:
+def purge_table(call: Call, body: Purging) -> Response:
     """End its grace period now."""
     entry, catalog = _chosen(call, body).entry, call.catalog
     with catalog.database.write() as connection:
         dropped.hasten(connection, entry.id, not body.keep_files, catalog.now())
-    purges.run_soon(catalog, call.caller, entry.id)
+    outcome = purges.run_soon(catalog, call.caller, entry.id)
+    if not body.report:
+        return Response(status_code=204)
+    deleted, reason = outcome is purges.Outcome.DELETED, outcome.value if outcome else None
+    return JSONResponse({"finished": outcome is not None, "files_deleted": deleted, "reason": reason})

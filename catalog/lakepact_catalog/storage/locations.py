@@ -2,7 +2,10 @@
 
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
 from functools import lru_cache
+from urllib.parse import unquote
 
 from lakepact_catalog.errors import Invalid
 
@@ -10,6 +13,7 @@ MAX_BYTES = 2000
 
 _SCHEMES = {"s3": "s3", "s3a": "s3", "s3n": "s3", "gs": "gs", "gcs": "gs", "abfs": "abfss", "abfss": "abfss"}
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(/.*)?", re.DOTALL)
+_SCHEME_AND_AUTHORITY = re.compile("^[A-Za-z][A-Za-z0-9+.-]*:(//[^/]*)?")
 # Engines disagree on whether to decode a location, so nothing is allowed that either reading makes a step up.
 _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\?#]|//|(?:/|%2f|%5c)(?:\.|%2e){1,2}(?:/|%2f|%5c|$)", re.IGNORECASE)
 
@@ -34,6 +38,17 @@ def resolved(location: str) -> str:
     """The normal form, with symbolic links followed."""
     location = normalised(location)
     return f"file://{os.path.realpath(location[7:])}" if location.startswith("file://") else location
+
+
+def spellings(files: Iterable[str]) -> set[str]:
+    """Forms under which two names for one file are equal. A file has been lost before for its scheme or authority."""
+    found = set()
+    for file in files:
+        forms = [file]
+        with suppress(Invalid):
+            forms.append(resolved(file))
+        found |= {re.sub("//+", "/", unquote(_SCHEME_AND_AUTHORITY.sub("", each))) for each in forms}
+    return found
 
 
 def within(location: str, folder: str) -> bool:

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from lakepact_catalog import claims, pins
 from lakepact_catalog.data import manifests
-from lakepact_catalog.data.results import Undecided
+from lakepact_catalog.data.results import Undecided, Unreadable
 from lakepact_catalog.entries import Entry
 from lakepact_catalog.errors import Conflict, Invalid, Missing
 from lakepact_catalog.iceberg import tables, updates
@@ -165,12 +165,12 @@ def check_files(scene: Scene, entry: Entry, table: Table) -> None:
     present = {each.location for folder in folders for each in store.list(folder)}
     try:
         for manifest in manifests.listed(reader, table.main):
-            for file in manifests.files(reader, manifest):
-                if locations.resolved(file.path) not in present:
-                    reader.open(file.path).close()
+            for path in manifests.paths(reader, manifest):
+                if locations.resolved(path) not in present:
+                    reader.open(path).close()
     except NoSuchFile as error:
         raise Conflict(f"That version cannot be restored: its file {error} is gone") from None
-    except (manifests.Unreadable, Undecided) as error:
+    except (Unreadable, Undecided) as error:
         raise Conflict(f"That version's files cannot be checked: {error}") from None
 
 

@@ -109,7 +109,7 @@ class Chore:
                 for total, gone in _TOTALS.items()
                 if f"total-{total}" in ((current.main or {}).get("summary") or {})
             }
-            kept = [records.manifest_file(each) for each in now if each not in old]
+            kept = [records.manifest_file(self.files, each) for each in now if each not in old]
             return writer.snapshot(
                 current, new + kept, {"operation": "replace", **summary, **totals}, self.catalog.now()
             )

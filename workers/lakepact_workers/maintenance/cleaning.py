@@ -9,7 +9,6 @@ from urllib.parse import unquote
 from lakepact_catalog import claims
 from lakepact_catalog.data import manifests
 from lakepact_catalog.data.manifests import Manifest
-from lakepact_catalog.errors import Invalid
 from lakepact_catalog.iceberg.builder import enabled, number
 from lakepact_catalog.pins import PIN_PREFIX
 from lakepact_catalog.registry import agreements
@@ -20,25 +19,28 @@ from lakepact_contracts.durations import DAY
 from lakepact_contracts.tables import Json, Table
 from lakepact_events.database import chunks
 from lakepact_workers import runs
+from lakepact_workers.maintenance import streaming
 from lakepact_workers.maintenance.chores import Chore, Report, Skipped
 
 ORPHAN_FLOOR, ORPHAN_AGE, SNAPSHOT_AGE = DAY, 3 * DAY, 5 * DAY
 _METADATA_FILE = re.compile(r"/v?([0-9]{1,9})(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?$")
-_SCHEME_AND_AUTHORITY = re.compile("^[A-Za-z][A-Za-z0-9+.-]*:(//[^/]*)?")
 
 
-def expirable(chore: Chore, table: Table) -> set[int]:
-    """Table spec, "Snapshot Retention Policy", and then what contracts promise. No branch or tag is removed."""
+def expirable(chore: Chore, table: Table, spare_writers: bool = True) -> set[int]:
+    """Table spec, "Snapshot Retention Policy", and what streaming writers and contracts need. No ref is removed."""
     now_ms, by_id = chore.catalog.now() * 1000, {each["snapshot-id"]: each for each in table.snapshots}
     age = number(table.properties, "history.expire.max-snapshot-age-ms", int(SNAPSHOT_AGE * 1000))
     age = age if chore.older_than is None else int(chore.older_than * 1000)
     least = number(table.properties, "history.expire.min-snapshots-to-keep", 1)
+    idle_before = now_ms - number(table.properties, streaming.MAX_IDLE, 10**17)
     kept, on_branches = {ref["snapshot-id"] for ref in table.metadata["refs"].values()}, set[int]()
     for ref in (each for each in table.metadata["refs"].values() if each["type"] == "branch"):
         line, at = dict[int, Json](), ref["snapshot-id"]
         while at in by_id and at not in line:
             line[at], at = by_id[at], by_id[at].get("parent-snapshot-id")
         horizon, count = now_ms - ref.get("max-snapshot-age-ms", age), ref.get("min-snapshots-to-keep", least)
+        if spare_writers:
+            count = max(count, streaming.needed(list(line.values()), idle_before))
         kept |= {
             each for place, each in enumerate(line) if place < count or line[each]["timestamp-ms"] >= horizon
         }
@@ -55,6 +57,11 @@ def expirable(chore: Chore, table: Table) -> set[int]:
 
 def expire(chore: Chore) -> Report:
     _check_own(chore.table)
+    held = len(expirable(chore, chore.table, spare_writers=False) - expirable(chore, chore.table))
+    return _expire(chore) | ({"kept_for_streaming": held} if held else {})
+
+
+def _expire(chore: Chore) -> Report:
     before = chore.table
     if not (gone := expirable(chore, before)):
         return {"snapshots": 0, "files": 0}
@@ -82,7 +89,7 @@ def metadata(chore: Chore) -> Report:
         current = _METADATA_FILE.search(now.entry.metadata_location)
         if current is None:
             raise Skipped("The table's metadata files are not numbered.")
-        needed = _spellings(_metadata_files(now))
+        needed = locations.spellings(_metadata_files(now))
         numbered = ((each, _METADATA_FILE.search(each.location)) for each in _listing(now))
         old = [
             e
@@ -100,8 +107,8 @@ def orphans(chore: Chore) -> Report:
     with _sweeping(chore) as (now, delete):
         horizon = chore.catalog.now() - age
         listed = _manifests(now, now.table.snapshots)
-        needed = _spellings([*_metadata_files(now), *claims.new_files(None, now.table), *listed])
-        needed |= _spellings(_contents(now, listed.values()))
+        needed = locations.spellings([*_metadata_files(now), *claims.new_files(None, now.table), *listed])
+        needed |= locations.spellings(_contents(now, listed.values()))
         old = [
             e
             for e in _listing(now)
@@ -162,9 +169,9 @@ def _only_in(chore: Chore, before: Table, after: Table) -> list[str]:
     candidates = dict[str, None]()
     for manifest in old.values():
         with suppress(NoSuchFile):
-            candidates |= dict.fromkeys(each.path for each in manifests.files(chore.files, manifest))
-    needed = _spellings([*kept, *claims.new_files(None, after)])
-    needed |= _spellings(_contents(chore, kept.values())) if candidates else set()
+            candidates |= dict.fromkeys(manifests.paths(chore.files, manifest))
+    needed = locations.spellings([*kept, *claims.new_files(None, after)])
+    needed |= locations.spellings(_contents(chore, kept.values())) if candidates else set()
     doomed = (*candidates, *old, *claims.new_files(None, before))
     return [each for each in doomed if _unused(each, needed) and claims.surely_covers(chore.folders, each)]
 
@@ -179,7 +186,7 @@ def _manifests(chore: Chore, snapshots: list[Json]) -> dict[str, Manifest]:
 
 def _contents(chore: Chore, listed: Iterable[Manifest]) -> Iterator[str]:
     for place, manifest in enumerate(everything := list(listed)):
-        yield from (each.path for each in manifests.files(chore.files, manifest))
+        yield from manifests.paths(chore.files, manifest)
         chore.progress(place, len(everything))
 
 
@@ -207,16 +214,5 @@ def _is_hidden(file: Listed, chore: Chore) -> bool:
     return bool(re.search(r"/[._][^/=]*(/|$)|/version-hint\.text$", inner))
 
 
-def _spellings(files: Iterable[str]) -> set[str]:
-    """Scheme and authority are left out: a file has been lost before because they were spelled otherwise."""
-    found = set()
-    for file in files:
-        forms = [file]
-        with suppress(Invalid):
-            forms.append(locations.resolved(file))
-        found |= {re.sub("//+", "/", unquote(_SCHEME_AND_AUTHORITY.sub("", each))) for each in forms}
-    return found
-
-
 def _unused(file: str, needed: set[str]) -> bool:
-    return needed.isdisjoint(_spellings([file, unquote(file)]))
+    return needed.isdisjoint(locations.spellings([file, unquote(file)]))

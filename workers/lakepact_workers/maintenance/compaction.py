@@ -1,64 +1,73 @@
-"""How do a partition's small files become few, without their deleted rows and in the table's order?"""
+"""Merges a partition's small files into few, without their deleted rows and in the table's order."""
 
-import tempfile
+import pickle
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 
 from lakepact_catalog.data import manifests
-from lakepact_catalog.data.deletes import Deletes
-from lakepact_catalog.data.manifests import EQUALITY_DELETES, File, Manifest
+from lakepact_catalog.data.deletes import Deletes, is_late_enough
+from lakepact_catalog.data.manifests import EQUALITY_DELETES, POSITION_DELETES, File, Manifest, Statistics
 from lakepact_catalog.data.results import Budget
 from lakepact_catalog.iceberg.builder import number
-from lakepact_workers.maintenance import merging
+from lakepact_workers.maintenance import merging, sorting, verification
 from lakepact_workers.maintenance.chores import Chore, Report, Skipped
+from lakepact_workers.maintenance.verification import Unverified
 
-SORT_MIB = 256  # past this, DuckDB sorts on disk
-_MONOTONIC = ("year", "month", "day", "hour", "truncate")
+if TYPE_CHECKING:
+    from pyroaring import BitMap64
+
+    from lakepact_catalog.data.metrics import Metrics
+    from lakepact_catalog.data.writing import Writer
+
+_NO_STATISTICS = Statistics({}, {}, {}, {}, {}, {})
 
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """The files of `main`."""
+
     data: dict[Manifest, list[File]]
     delete_files: dict[Manifest, list[File]]
     deletes: Deletes
     small: int  # the size below which a file is
+    # By the data file's path. Statistics are nearly all of an entry's size, and take a tenth of it when packed.
+    statistics: dict[str, bytes]
 
     @classmethod
     def of(cls, chore: Chore) -> "Survey":
-        data, delete_files, listed = (
-            dict[Manifest, list[File]](),
-            dict[Manifest, list[File]](),
-            chore.manifests(),
-        )
+        data: dict[Manifest, list[File]] = {}
+        delete_files: dict[Manifest, list[File]] = {}
+        statistics: dict[str, bytes] = {}
+        listed = chore.manifests()
         for place, manifest in enumerate(listed):
-            found = manifests.files(chore.files, manifest)
-            if manifest.deletes:
-                delete_files[manifest] = found
-            else:  # statistics are nearly all of an entry's size
-                data[manifest] = [
-                    replace(each, nulls={}, nans={}, lower={}, upper={}, entry=None) for each in found
-                ]
+            found = manifests.files(chore.files, chore.table, manifest, () if chore.dry_run else None)
+            if not manifest.deletes:
+                statistics |= {file.path: pickle.dumps(file.statistics) for file in found}
+                found = [replace(file, statistics=_NO_STATISTICS) for file in found]
+            (delete_files if manifest.deletes else data)[manifest] = found
             chore.progress(place, len(listed))
         deletes = Deletes(chore.table, (file for found in delete_files.values() for file in found))
-        return cls(data, delete_files, deletes, _target(chore) * 3 // 4)
+        return cls(data, delete_files, deletes, _target(chore) * 3 // 4, statistics)
 
     @property
     def files(self) -> list[File]:
         return [file for found in self.data.values() for file in found]
+
+    def with_statistics(self, file: File) -> File:
+        return replace(file, statistics=pickle.loads(self.statistics[file.path]))
 
     def groups(self, chore: Chore) -> list[list[File]]:
         """Each becomes one file. Older files come first, so that the order of arrival survives."""
         partitions, groups, target = dict[Any, list[File]](), list[list[File]](), _target(chore)
         for file in sorted(self.files, key=lambda each: each.sequence):
             if file.format == "parquet" and (file.size < self.small or self.deletes.on(file)):
-                partitions.setdefault((file.spec_id, repr(file.partition)), []).append(file)
-        for files in (
-            each
-            for each in partitions.values()
-            if len(each) >= chore.least_files or any(map(self.deletes.on, each))
-        ):
+                partitions.setdefault(file.partition_key, []).append(file)
+        for files in partitions.values():
+            if len(files) < chore.least_files and not any(map(self.deletes.on, files)):
+                continue
             size = target
             for file in files:
                 if (size := size + file.size) > target:
@@ -70,52 +79,25 @@ class Survey:
 
 def compact(chore: Chore, survey: Survey | None = None) -> Report:
     chore.check_rewritable()
-    order, survey = _order(chore), survey or Survey.of(chore)
+    if "write.location-provider.impl" in chore.table.properties:
+        raise Skipped("The table has a location provider of its own, which this task cannot follow.")
+    order, survey = sorting.keys(chore.table), survey or Survey.of(chore)
     groups = survey.groups(chore)
     old = [file for group in groups for file in group]
     report = {"files": len(old), "bytes": sum(each.size for each in old), "new_files": len(groups)}
     if chore.dry_run or not groups:
         return report
-    import pyarrow as pa
-
-    from lakepact_catalog.data import records
-
     with chore.writing() as writer:
-        new, done = dict[int, list[Any]](), iter(range(len(old)))
-        for group in groups:
-            rows = _rows(chore, survey, group, lambda: chore.progress(next(done), len(old)))
-            order_id = chore.table.metadata["default-sort-order-id"] if order else None
-            try:
-                file = writer.data_file(
-                    _sorted(chore, rows, order) if order else rows, records.partition(group[0]), order_id
-                )
-            except pa.ArrowException as error:  # its message may quote a value
-                raise Skipped(
-                    f"The rows cannot be written under the present schema ({type(error).__name__})."
-                ) from None
-            if file:
-                new.setdefault(group[0].spec_id, []).append(file)
-        removed = {each.path for each in old}
-        touched = [
-            manifest for manifest, found in survey.data.items() if any(each.path in removed for each in found)
-        ]
-        needed = {
-            each.identity
-            for file in survey.files
-            if file.path not in removed
-            for each in survey.deletes.on(file)
-        }
-        spent = [
-            manifest
-            for manifest, found in survey.delete_files.items()
-            if not any(e.identity in needed for e in found)
-        ]
-        written = [writer.added(*each) for each in new.items()] + merging.rewritten(
-            chore, writer, touched, removed
+        rewrite = _Rewrite(chore, survey, old, writer, order)
+        made = [file for group in groups if (file := rewrite.merge(group))]
+        spent = rewrite.spent_delete_manifests()
+        written = merging.added(chore, writer, made) + merging.rewritten(
+            chore, writer, rewrite.touched, rewrite.removed
         )
-        made = [file for files in new.values() for file in files]
         summary = _summary(old, made, [file for each in spent for file in survey.delete_files[each]])
-        chore.replace_manifests(writer, {*touched, *spent}, written, summary, "compacted", moves_rows=True)
+        chore.replace_manifests(
+            writer, {*rewrite.touched, *spent}, written, summary, "compacted", moves_rows=True
+        )
     return report | {
         "new_files": len(made),
         "new_bytes": summary["added-files-size"],
@@ -123,88 +105,126 @@ def compact(chore: Chore, survey: Survey | None = None) -> Report:
     }
 
 
+class _Rewrite:
+    """Turns groups of old files into new ones, and verifies each step."""
+
+    def __init__(
+        self, chore: Chore, survey: Survey, old: list[File], writer: "Writer", order: list[sorting.SortKey]
+    ) -> None:
+        from lakepact_catalog.data.scans import Scanner
+
+        self._chore, self._survey, self._old, self._writer, self._order = chore, survey, old, writer, order
+        self._scanner = Scanner(chore.files, chore.table, Budget.unlimited(), exact=True)
+        self._done = 0
+        self.removed = {file.path for file in old}
+        self.touched = [m for m, files in survey.data.items() if any(f.path in self.removed for f in files)]
+        delete_files = [file for files in survey.delete_files.values() for file in files]
+        self._named: dict[str, Collection[str]] = {
+            each.path: self._scanner.positions(each)
+            for each in delete_files
+            if each.content == POSITION_DELETES and each.format == "parquet"
+        }
+        if sum(file.path in self.removed for file in survey.files) > len(self.removed):
+            raise Unverified("a data file is listed twice")
+        for manifest, files in survey.delete_files.items():
+            verification.check_manifest_read(chore.table, manifest, files)
+        verification.check_position_deletes(self._named, survey.deletes, old, delete_files)
+
+    def merge(self, group: list[File]) -> File | None:
+        import pyarrow as pa
+
+        from lakepact_catalog.data.metrics import Metrics
+
+        table, live = self._chore.table, Metrics(self._chore.table.schema["fields"])
+        deleted = {file.path: self._deleted(file) for file in group}
+        expected = sum(file.rows - len(deleted[file.path]) for file in group)
+        rows: Iterator[list[Any]] = (
+            arrays for file in group for arrays in self._rows(file, deleted[file.path], live)
+        )
+        order_id = None
+        if self._order:
+            rows, order_id = sorting.sort(table, rows, self._order), table.sort_order["order-id"]
+        try:
+            made, written = self._writer.data_file(
+                rows, group[0].spec_id, group[0].partition, order_id, expected
+            )
+        except pa.ArrowException as error:  # its message may quote a value
+            raise Skipped(
+                f"The rows cannot be written under the present schema ({type(error).__name__})."
+            ) from None
+        verification.check_file_written(table, written, live, expected)
+        return made
+
+    def spent_delete_manifests(self) -> list[Manifest]:
+        """Those whose every delete file is known to have no more effect. Matching nothing is no proof of that."""
+        survey = self._survey
+        remaining = [file for file in survey.files if file.path not in self.removed]
+        needed = {each.path for file in remaining for each in survey.deletes.on(file)}
+        applied = {each.path for file in self._old for each in survey.deletes.on(file)}
+        remaining_names = {_file_name(file.path) for file in remaining}
+        oldest = min(file.sequence for file in survey.files)
+
+        def is_spent(file: File) -> bool:
+            if not is_late_enough(file, oldest):
+                return True
+            if file.path in needed or file.path not in applied:
+                return False
+            if file.content == EQUALITY_DELETES:
+                return True
+            others = set(self._named[file.path]) - self.removed
+            return len(others) < len(self._named[file.path]) and remaining_names.isdisjoint(
+                map(_file_name, others)
+            )
+
+        return [manifest for manifest, files in survey.delete_files.items() if all(map(is_spent, files))]
+
+    def _deleted(self, file: File) -> "BitMap64":
+        table, deletes, described = (
+            self._chore.table,
+            self._survey.deletes.on(file),
+            self._survey.with_statistics(file),
+        )
+        deleted = self._scanner.deleted(file, deletes)
+        agreed = [each for each in deletes if not verification.overlooked_by_java(table, each, described)]
+        if len(agreed) < len(deletes) and self._scanner.deleted(file, agreed) != deleted:
+            raise Unverified(
+                f"engines may differ on which rows of {file.path} are deleted by a uuid or fixed key"
+            )
+        return deleted
+
+    def _rows(self, file: File, deleted: "BitMap64", live: "Metrics") -> Iterator[list[Any]]:
+        from lakepact_catalog.data.metrics import Metrics
+        from lakepact_catalog.data.scans import without
+
+        table = self._chore.table
+        read = Metrics(table.schema["fields"])
+        batches = read.measuring(self._scanner.read(file, table.schema["fields"]))
+        if deleted:
+            batches = live.measuring(without(deleted, batches))
+        yield from (arrays for _, arrays in batches)
+        if not deleted:
+            live.merge(read)
+        verification.check_file_read(table, self._survey.with_statistics(file), read)
+        self._done += 1
+        self._chore.progress(self._done, len(self._old))
+
+
+def _file_name(path: str) -> str:
+    return unquote(path).rpartition("/")[2]
+
+
 def _target(chore: Chore) -> int:
     return number(chore.table.properties, "write.target-file-size-bytes", 512 << 20)
 
 
-def _order(chore: Chore) -> str:
-    """The table's sort order as SQL, over columns that are called c0, c1 and so on."""
-    table, terms = chore.table, []
-    fields = next(
-        e for e in table.metadata["sort-orders"] if e["order-id"] == table.metadata["default-sort-order-id"]
-    )["fields"]
-    names = [each["name"] for each in table.schema["fields"]]
-    for place, field in enumerate(fields, 1):
-        # In last place, the order of a column is also that of its day or its prefix.
-        if not (
-            field["transform"] == "identity"
-            or (place == len(fields) and field["transform"].startswith(_MONOTONIC))
-        ):
-            raise Skipped(f"The table is sorted by {field['transform']}, which this task cannot keep.")
-        top, *members = table.columns[field["source-id"]].path
-        column = ".".join(
-            [f"c{names.index(top)}", *('"' + each.replace('"', '""') + '"' for each in members)]
-        )
-        nulls = "LAST" if field["null-order"] == "nulls-last" else "FIRST"
-        terms.append(f"{column} {'DESC' if field['direction'] == 'desc' else 'ASC'} NULLS {nulls}")
-    return ", ".join(terms)
-
-
-def _rows(chore: Chore, survey: Survey, group: list[File], tick: Any) -> Iterator[list[Any]]:
-    from lakepact_catalog.data.scans import Scanner
-
-    scanner = Scanner(chore.files, chore.table, Budget(2**62, 30 * 86400))
-    for file in group:
-        yield from (
-            arrays for _, arrays in scanner.live(file, chore.table.schema["fields"], survey.deletes.on(file))
-        )
-        tick()
-
-
-def _sorted(chore: Chore, rows: Iterator[list[Any]], order: str) -> Iterator[list[Any]]:
-    import duckdb
-    import pyarrow as pa
-
-    from lakepact_catalog.data.projection import arrow_type
-
-    layout = pa.schema(
-        (f"c{place}", arrow_type(each["type"])) for place, each in enumerate(chore.table.schema["fields"])
-    )
-    failures: list[Exception] = []
-
-    def batches() -> Iterator[Any]:
-        try:
-            yield from (pa.record_batch(arrays, layout) for arrays in rows)
-        except Exception as error:  # DuckDB would hand it back as one of its own
-            failures.append(error)
-
-    with tempfile.TemporaryDirectory(prefix="lakepact-sort-") as spill:
-        config: Any = {
-            "threads": 1,
-            "memory_limit": f"{SORT_MIB}MiB",
-            "temp_directory": spill,
-            "autoinstall_known_extensions": False,
-        }
-        with duckdb.connect(config=config) as connection:
-            connection.execute("SET TimeZone = 'UTC'")
-            # As a bare stream: DuckDB would put a reader behind Arrow's scanner, which reads ahead without bound.
-            connection.register(
-                "rows", pa.RecordBatchReader.from_batches(layout, batches()).__arrow_c_stream__()
-            )
-            for batch in connection.execute(f'SELECT * FROM "rows" ORDER BY {order}').to_arrow_reader(65_536):
-                yield batch.columns
-    if failures:
-        raise failures[0]
-
-
-def _summary(old: list[File], new: list[Any], deletes: list[File]) -> Report:
+def _summary(old: list[File], new: list[File], deletes: list[File]) -> Report:
     rows = Counter[bool]()
     for each in deletes:
         rows[each.content == EQUALITY_DELETES] += each.rows
     return {
         "added-data-files": len(new),
-        "added-records": sum(each.record_count for each in new),
-        "added-files-size": sum(each.file_size_in_bytes for each in new),
+        "added-records": sum(each.rows for each in new),
+        "added-files-size": sum(each.size for each in new),
         "deleted-data-files": len(old),
         "deleted-records": sum(each.rows for each in old),
         "removed-files-size": sum(each.size for each in old + deletes),

@@ -7,6 +7,7 @@ from lakepact_catalog.data import manifests
 from lakepact_catalog.data.manifests import File, Manifest
 from lakepact_catalog.iceberg.builder import number
 from lakepact_events.database import chunks
+from lakepact_workers.maintenance import verification
 from lakepact_workers.maintenance.chores import Chore, Report
 
 if TYPE_CHECKING:
@@ -22,9 +23,7 @@ def merge(chore: Chore) -> Report:
         dict[int, list[Manifest]](),
     )
     for each in chore.manifests():
-        assert each.record is not None
-        files = (each.record(504, "added_files_count") or 0) + (each.record(505, "existing_files_count") or 0)
-        if not each.deletes and each.size < target / 2 and files < ENTRIES / 2:
+        if not each.deletes and each.size < target / 2 and (each.file_count or 0) < ENTRIES / 2:
             by_spec.setdefault(each.spec_id, []).append(each)
     old = [each for group in by_spec.values() if len(group) >= chore.least_files for each in group]
     if chore.dry_run or not old:
@@ -36,23 +35,32 @@ def merge(chore: Chore) -> Report:
     return {"manifests": len(old), "new_manifests": len(new)}
 
 
-def rewritten(chore: Chore, writer: "Writer", old: list[Manifest], removed: set[str]) -> list[Any]:
-    """The same files in new manifests. A removed one is recorded as deleted: other writers' checks look for that."""
-    from lakepact_catalog.data import records
+def added(chore: Chore, writer: "Writer", files: list[File]) -> list[Any]:
+    """Manifests of new files."""
+    made = []
+    for spec_id in sorted({file.spec_id for file in files}):
+        for batch in chunks((file for file in files if file.spec_id == spec_id), ENTRIES):
+            made.append(writer.added(batch))
+            verification.check_manifest_written(chore.files, chore.table, made[-1].manifest_path, batch)
+    return made
 
-    def files(spec_id: int) -> Iterator[tuple[File, Manifest]]:
+
+def rewritten(chore: Chore, writer: "Writer", old: list[Manifest], removed: set[str]) -> list[Any]:
+    """The same files in new manifests, where those at the `removed` paths are recorded as deleted."""
+
+    def files(spec_id: int) -> Iterator[File]:
         for place, manifest in enumerate(old):
             if manifest.spec_id == spec_id:
-                yield from ((each, manifest) for each in manifests.files(chore.files, manifest))
+                found = manifests.files(chore.files, chore.table, manifest)
+                verification.check_manifest_read(chore.table, manifest, found)
+                yield from found
                 chore.progress(place, len(old))
 
-    def write(spec_id: int, batch: list[tuple[File, Manifest]]) -> Any:
-        batch.sort(key=lambda item: str(item[0].partition))
-        return writer.manifest(
-            spec_id,
-            lambda to: [
-                (to.delete if f.path in removed else to.existing)(records.entry(f, m)) for f, m in batch
-            ],
-        )
-
-    return [write(each, batch) for each in {e.spec_id for e in old} for batch in chunks(files(each), ENTRIES)]
+    made = []
+    for spec_id in sorted({manifest.spec_id for manifest in old}):
+        for batch in chunks(files(spec_id), ENTRIES):
+            batch.sort(key=lambda file: str(file.partition))
+            made.append(writer.carried(batch, removed))
+            live = [file for file in batch if file.path not in removed]
+            verification.check_manifest_written(chore.files, chore.table, made[-1].manifest_path, live)
+    return made

@@ -24,8 +24,7 @@ from sqlalchemy import (
 
 from lakepact_catalog import entries
 from lakepact_catalog.callers import CATALOG
-from lakepact_catalog.data.manifests import Unreadable
-from lakepact_catalog.data.results import Undecided
+from lakepact_catalog.data.results import Undecided, Unreadable
 from lakepact_catalog.errors import Conflict, Forbidden, Invalid, Missing
 from lakepact_catalog.storage.stores import NoSuchFile
 from lakepact_catalog.warehouses import Warehouse

@@ -1,0 +1,250 @@
+"""Files as other engines write them read the same in compaction, scan planning, contract checks and the preview."""
+
+import json
+import math
+import uuid
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyiceberg.exceptions import ForbiddenError
+from pyiceberg.table.name_mapping import create_mapping_from_schema
+from pyiceberg.transforms import DayTransform
+from pyiceberg.types import DoubleType
+
+from tests.support.java import JavaError
+from tests.support.lakes import broken, error, field, new_schema, ok, schema
+from tests.support.maintenance import ids, maintain
+from tests.support.snapshots import Writer
+
+POINT = schema(field(3, "lat", "double"), field(4, "lon", "double"))
+
+
+def create(lake, rows, **properties):
+    lake.catalog.create_namespace("sales")
+    return lake.catalog.create_table("sales.orders", rows.schema, properties=properties)
+
+
+def preview(lake, sql):
+    return ok(lake.manage("POST", "tables/sales.orders/preview", {"sql": sql}))["rows"]
+
+
+def planned(lake, **body):
+    return ok(lake.iceberg("POST", lake.path("sales.orders") + "/plan", body))["file-scan-tasks"]
+
+
+def test_a_duckdb_delete_applies_to_a_day_partition_of_pyiceberg(embedded):
+    rows = pa.table({"id": [1, 2, 3], "at": [datetime(2026, 1, 1, tzinfo=UTC)] * 3})
+    table = create(embedded, rows)
+    table.update_spec().add_field("at", DayTransform()).commit()
+    table.append(rows)
+    embedded.duckdb().execute("DELETE FROM lake.sales.orders WHERE id = 2")
+    assert [each["delete-file-references"] for each in planned(embedded)] == [[0]]
+    assert preview(embedded, "SELECT id FROM t ORDER BY 1") == [["1"], ["3"]]
+    embedded.apply("- {name: id}", quality="[{metric: rowCount, mustBe: 2}]")
+    assert maintain(embedded, "compact")["delete_files"] == 1
+    assert ids(table) == [1, 3]
+
+
+def test_int96_timestamps_keep_their_year(embedded):
+    moments = [datetime(9999, 12, 31, tzinfo=UTC), datetime(1, 1, 1, tzinfo=UTC)]
+    rows = pa.table({"id": [1, 2], "at": moments})
+    table = create(embedded, rows)
+    mapping = create_mapping_from_schema(table.schema()).model_dump_json()
+    table.transaction().set_properties({"schema.name-mapping.default": mapping}).commit_transaction()
+    writer = Writer(embedded)
+    entries = [writer.file({"id": [each]}) for each in (1, 2)]
+    for place, entry in enumerate(entries):
+        pq.write_table(rows.slice(place, 1), entry["file_path"], use_deprecated_int96_timestamps=True)
+    ok(writer.commit(writer.manifest(*entries)))
+    too_early = "- {name: at, logicalTypeOptions: {maximum: '9000-01-01T00:00:00Z'}}"
+    assert "value-too-large" in error(embedded.try_apply(too_early), 409)
+    assert maintain(embedded, "compact")["new_files"] == 1
+    assert table.refresh().scan().to_arrow()["at"].to_pylist() == moments
+
+
+def test_java_does_not_drop_a_compacted_file_whole_for_bounds_that_leave_nan_out(embedded, java):
+    embedded.create(schema=schema(field(1, "id"), field(2, "x", "double")))
+    for number, value in enumerate(["1.0", "NaN", "2.0"]):
+        java.run(embedded, "sales.orders", "append", rows=[{"id": number, "x": value}])
+    assert maintain(embedded, "compact")["new_files"] == 1
+    below_50 = {"column": "x", "op": "LT", "values": ["50"]}
+    with pytest.raises(JavaError, match="some, but not all, rows match"):
+        java.run(embedded, "sales.orders", "delete_files", filter=below_50)
+    (task,) = embedded.catalog.load_table("sales.orders").scan().plan_files()
+    assert task.file.nan_value_counts == {2: 1}
+
+
+@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("task", ["compact", "manifests"])
+def test_a_spec_outlives_its_source_column(embedded, java, version, task):
+    rows = pa.table({"id": [1], "kind": ["a"]})
+    table = create(embedded, rows, **{"format-version": version})
+    table.update_spec().add_identity("kind").commit()
+    table.append(rows)
+    table.append(rows)
+    table.update_spec().remove_field("kind").commit()
+    ok(embedded.commit(new_schema([field(1, "id")])))
+    assert maintain(embedded, task)["files" if task == "compact" else task] == 2
+    assert java.run(embedded, "sales.orders", "rows") == [{"id": 1}] * 2
+
+
+@pytest.mark.parametrize("partitioned", [False, True])
+def test_a_float_literal_means_the_nearest_float(embedded, partitioned):
+    rows = pa.table({"f": pa.array([0.1], pa.float32())})
+    table = create(embedded, rows)
+    if partitioned:
+        table.update_spec().add_identity("f").commit()
+    table.append(rows)
+    found = {
+        kind: len(planned(embedded, filter={"type": kind, "term": "f", "value": 0.1}))
+        for kind in ("eq", "lt-eq", "gt-eq", "lt", "gt")
+    }
+    assert found == {"eq": 1, "lt-eq": 1, "gt-eq": 1, "lt": 0, "gt": 0}
+
+
+def test_a_null_struct_is_found_although_java_leaves_it_out_of_its_members_counts(embedded):
+    embedded.create(schema=schema(field(1, "id"), field(2, "place", POINT)))
+    members = [
+        pa.field(e["name"], pa.float64(), metadata={"PARQUET:field_id": str(e["id"])})
+        for e in POINT["fields"]
+    ]
+    places, writer = pa.array([{"lat": 1, "lon": 1}, None], pa.struct(members)), Writer(embedded)
+    entry = writer.file({"place": places}, value_counts={3: 1, 4: 1}, null_value_counts={3: 0, 4: 0})
+    embedded.apply("- {name: place, required: true}")
+    assert broken(writer.commit(writer.manifest(entry))) == ["null-values"]
+    embedded.step("terminate")
+    ok(writer.commit(writer.manifest(entry)))
+    assert len(planned(embedded, filter={"type": "is-null", "term": "place.lat"})) == 1
+
+
+def test_a_plan_that_would_lose_a_delete_is_refused_until_the_table_is_compacted(embedded, java):
+    def run(command, **arguments):
+        return java.run(embedded, "sales.orders", command, **arguments)
+
+    embedded.create(schema=schema(field(1, "id"), field(2, "kind")))
+    run("add_partition_field", column="kind", transform="identity")
+    run("append", rows=[{"id": 1, "kind": 1}, {"id": 2, "kind": 2}])
+    run("delete_by_equality", ids=[1], columns=["kind"], everywhere=False)
+    run("remove_partition_field", name="kind")
+    run("drop_column", column="kind")
+    assert "dropped partition column kind" in error(
+        embedded.iceberg("POST", embedded.path("sales.orders") + "/plan", {}), 400
+    )
+    maintain(embedded, "compact")
+    assert run("rows", planning="server") == [{"id": 2}]
+
+
+def test_a_partition_summary_without_bounds_hides_no_file_and_no_delete(embedded):
+    spec = {"fields": [{"name": "flag", "source-id": 2, "transform": "identity"}]}
+    embedded.create(schema=schema(field(1, "id"), field(2, "flag", "boolean")), **{"partition-spec": spec})
+    duckdb = embedded.duckdb()
+    duckdb.execute("INSERT INTO lake.sales.orders VALUES (1, true), (2, true), (3, NULL)")
+    duckdb.execute("DELETE FROM lake.sales.orders WHERE id > 1")
+    (task,) = planned(embedded, filter={"type": "eq", "term": "flag", "value": True})
+    assert task["delete-file-references"] == [0]
+
+
+def test_a_uuid_is_a_uuid_in_the_preview_and_in_sql_rules(embedded):
+    key = uuid.UUID("f79c3e09-677c-4bbd-a479-3f349cb785e7")
+    keys = pa.array([key.bytes], pa.uuid())
+    rows = pa.table({"key": keys, "inner": pa.StructArray.from_arrays([keys], ["key"])})
+    create(embedded, rows).append(rows)
+    assert preview(embedded, f"SELECT key, t.inner.key FROM t WHERE key = '{key}'") == [[str(key), str(key)]]
+    rule = f"""[{{type: sql, query: "SELECT count(*) FROM {{object}} WHERE key = '{key}'", mustBe: 1}}]"""
+    assert embedded.apply("- {name: key}", quality=rule)["warnings"] == []
+
+
+def test_promoting_a_float_checks_the_rows_whose_meaning_changes(embedded):
+    rows = pa.table({"v": pa.array([0.1], pa.float32()), "w": pa.array([0.1], pa.float32())})
+    table = create(embedded, rows)
+    table.append(rows)
+    embedded.apply(
+        "- {name: v, logicalTypeOptions: {maximum: 0.1}}\n- {name: w, logicalTypeOptions: {maximum: 0.2}}"
+    )
+    with pytest.raises(ForbiddenError, match="value-too-large"):
+        table.update_schema().update_column("v", DoubleType()).commit()
+    table.update_schema().update_column("w", DoubleType()).commit()
+
+
+def test_a_new_name_mapping_checks_the_values_that_it_brings_to_light(embedded):
+    def mapped(*names):
+        mapping = [{"field-id": 1, "names": ["id"]}, {"field-id": 2, "names": names}]
+        return [{"action": "set-properties", "updates": {"schema.name-mapping.default": json.dumps(mapping)}}]
+
+    embedded.create(schema=schema(field(1, "id"), field(2, "v")))
+    ok(embedded.commit(mapped("v")))
+    writer = Writer(embedded)
+    entry = writer.file({"id": [1]})
+    pq.write_table(pa.table({"id": [1], "old": [-1]}), entry["file_path"])
+    ok(writer.commit(writer.manifest(entry)))
+    embedded.apply("- {name: v, logicalTypeOptions: {minimum: 0}}")
+    assert broken(embedded.commit(mapped("v", "old"))) == ["value-too-small"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "arrow", "values", "deleted", "left"),
+    [
+        ("date", pa.date32(), [3_000_000, 1], 3_000_000, "2"),
+        ("double", pa.float64(), [math.nan, 1.0], math.nan, "2"),
+        ("double", pa.float64(), [0.0, -0.0], -0.0, "1"),
+    ],
+)
+def test_equality_deletes_compare_as_iceberg_does(embedded, kind, arrow, values, deleted, left):
+    embedded.create(schema=schema(field(1, "id"), field(2, "v", kind)))
+    writer = Writer(embedded)
+    rows = writer.manifest(writer.file({"id": [1, 2], "v": pa.array(values, arrow)}), sequence=1)
+    deletes = writer.manifest(writer.equality_deletes({"v": pa.array([deleted], arrow)}), sequence=2)
+    ok(writer.commit(rows, deletes, **{"sequence-number": 2}))
+    assert preview(embedded, "SELECT id FROM t") == [[left]]
+
+
+def test_a_date_that_decides_a_partition_cannot_become_a_timestamp(embedded):
+    spec = {"fields": [{"name": "day", "source-id": 1, "transform": "identity"}]}
+    embedded.create(
+        schema=schema(field(1, "day", "date")), properties={"format-version": "3"}, **{"partition-spec": spec}
+    )
+    assert "partition values" in error(embedded.commit(new_schema([field(1, "day", "timestamp")])), 400)
+
+
+def default_in_v2(metadata):
+    metadata["schemas"][0]["fields"].append(field(2, "v", **{"initial-default": 7}))
+    metadata["last-column-id"] = 2
+
+
+def unknown_transforms(metadata):
+    order = {"transform": "zorder", "source-ids": [1], "direction": "asc", "null-order": "nulls-first"}
+    metadata["partition-specs"][0]["fields"] = [
+        {"name": "p", "field-id": 1000, "source-id": 1, "transform": "later"}
+    ]
+    metadata["sort-orders"] = [{"order-id": 1, "fields": [order]}]
+    metadata["default-sort-order-id"] = 1
+
+
+def v1_without_a_uuid(metadata):
+    del metadata["table-uuid"]
+    metadata["format-version"] = 1
+
+
+@pytest.mark.parametrize("change", [default_in_v2, unknown_transforms, v1_without_a_uuid])
+def test_an_existing_table_is_not_held_to_the_rules_for_new_commits(embedded, change):
+    metadata = embedded.create(schema=schema(field(1, "id")))
+    ok(embedded.iceberg("POST", embedded.path("sales.orders") + "/unregister"))
+    change(metadata)
+    file = Path(metadata["location"].removeprefix("file://"), "metadata/00001-other.metadata.json")
+    file.write_text(json.dumps(metadata))
+    ok(
+        embedded.iceberg(
+            "POST", "namespaces/sales/register", {"name": "orders", "metadata-location": str(file)}
+        )
+    )
+    loaded = embedded.load()["metadata"]
+    fields, same_table = (
+        loaded["schemas"][0]["fields"],
+        {"type": "assert-table-uuid", "uuid": loaded["table-uuid"]},
+    )
+    ok(embedded.commit(new_schema([*fields, field(3, "added")]), requirements=[same_table]))
+    with_default = field(4, "other", **{"initial-default": 1})
+    assert "until v3" in error(embedded.commit(new_schema([*fields, with_default])), 400)

@@ -1,0 +1,313 @@
+"""Maintenance stops when the evidence disagrees, writes what the table asks for, and keeps what writers need."""
+
+import re
+import struct
+from dataclasses import replace
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyiceberg.transforms import IdentityTransform
+
+from lakepact_catalog.data import records
+from lakepact_workers.maintenance import sorting
+from tests.support.lakes import field, ok, schema
+from tests.support.maintenance import files, ids, maintain
+from tests.support.snapshots import Writer
+
+DAY = 86400
+
+
+@pytest.fixture
+def writer(embedded):
+    embedded.create(schema=schema(field(1, "id"), field(2, "v", "double")))
+    return Writer(embedded)
+
+
+def left_alone(lake, task="compact"):
+    """The reason that a task gives for a table that it has not changed in any way."""
+    table = lake.catalog.load_table("sales.orders")
+    before = files(table)
+    reason = maintain(lake, task)
+    assert (files(table), lake.load()["metadata-location"]) == (before, table.metadata_location)
+    return reason
+
+
+def filled(lake, rows, appends=2, **properties):
+    lake.catalog.create_namespace("sales")
+    table = lake.catalog.create_table("sales.orders", rows.schema)
+    for _ in range(appends):
+        table.append(rows)
+    table.transaction().set_properties(properties).commit_transaction()
+    return table
+
+
+def compacted(lake, table):
+    assert maintain(lake, "compact")["new_files"] == 1
+    (task,) = table.refresh().scan().plan_files()
+    return task.file
+
+
+@pytest.mark.parametrize(
+    ("claim", "reason"),
+    [
+        ({"record_count": 3}, "has 2 rows, and its manifest says 3"),
+        ({"null_value_counts": {2: 0}}, "null count"),
+        ({"nan_value_counts": {2: 1}}, "NaN count"),
+        ({"lower_bounds": {1: struct.pack("<q", 424_243)}}, "bounds"),
+        ({"upper_bounds": {2: struct.pack("<d", 0.5)}}, "bounds"),
+    ],
+)
+def test_a_file_that_does_not_read_as_its_manifest_says_stops_compaction(embedded, writer, claim, reason):
+    doubtful = writer.file({"id": [424_242, 424_243], "v": [1.0, None]}, **claim)
+    ok(writer.commit(writer.manifest(writer.file({"id": [1]}), doubtful)))
+    told = left_alone(embedded)
+    assert reason in told
+    assert "42424" not in told.replace(doubtful["file_path"], "")
+
+
+@pytest.mark.parametrize("task", ["compact", "manifests"])
+def test_a_manifest_that_its_list_miscounts_stops_a_rewrite(embedded, writer, task):
+    one, other = (writer.manifest(writer.file({"id": [each]})) for each in (1, 2))
+    ok(writer.commit(one, other | {"added_rows_count": 0}))
+    assert "number of files or rows" in left_alone(embedded, task)
+
+
+def test_a_column_that_would_lose_precision_stops_compaction(embedded):
+    embedded.create(schema=schema(field(1, "at", "timestamp"), field(2, "f", "float")))
+    writer = Writer(embedded)
+    for column in ({"at": pa.array([1], pa.timestamp("ns"))}, {"f": [0.1]}):
+        ok(writer.commit(writer.manifest(writer.file(column), writer.file(column))))
+        assert "No file was touched" in left_alone(embedded)
+
+
+def test_a_file_that_is_listed_twice_stops_compaction(embedded, writer):
+    twice = writer.file({"id": [1]})
+    ok(writer.commit(writer.manifest(twice), writer.manifest(twice)))
+    assert "listed twice" in left_alone(embedded)
+
+
+def test_a_delete_that_spells_its_file_otherwise_stops_compaction(embedded, writer):
+    data = writer.file({"id": [1, 2]})
+    deletes = writer.position_deletes({"file_path": f"file://{data['file_path']}"}, [0])
+    ok(writer.commit(writer.manifest(data), writer.manifest(deletes)))
+    assert "engines may differ" in left_alone(embedded)
+
+
+def test_a_delete_that_duckdb_files_under_another_spec_stops_compaction(embedded):
+    table = filled(embedded, pa.table({"id": [1, 2], "kind": ["a", "a"]}), appends=0)
+    table.update_spec().add_identity("kind").commit()
+    for first in (1, 3):
+        table.append(pa.table({"id": [first, first + 1], "kind": ["a", "a"]}))
+    table.update_spec().remove_field("kind").commit()
+    embedded.duckdb().execute("DELETE FROM lake.sales.orders WHERE id = 2")
+    assert "engines may differ" in left_alone(embedded)
+
+
+@pytest.mark.parametrize(("kind", "length"), [("uuid", 16), ("fixed[3]", 3)])
+def test_an_equality_delete_that_java_overlooks_stops_compaction(embedded, java, kind, length):
+    embedded.create(schema=schema(field(1, "id"), field(2, "key", kind)))
+    rows = [{"id": number, "key": byte * length} for number, byte in enumerate(["00", "01", "ff"])]
+    java.run(embedded, "sales.orders", "append", rows=rows)
+    java.run(embedded, "sales.orders", "delete_by_equality", ids=[0, 1], columns=["key"], everywhere=True)
+    assert rows[0] in java.run(embedded, "sales.orders", "rows")
+    assert "engines may differ" in left_alone(embedded)
+
+
+def test_a_delete_past_the_end_of_its_file_stops_compaction(embedded, writer):
+    data = writer.file({"id": [1, 2]})
+    ok(writer.commit(writer.manifest(data), writer.manifest(writer.position_deletes(data, [2]))))
+    assert "were expected" in left_alone(embedded)
+
+
+def test_a_delete_file_that_matched_nothing_is_kept_until_it_is_older_than_all_data(embedded, writer):
+    stray = writer.position_deletes({"file_path": "/elsewhere/unknown.parquet"}, [0])
+    ok(
+        writer.commit(
+            writer.manifest(writer.file({"id": [1]}), writer.file({"id": [2]})), writer.manifest(stray)
+        )
+    )
+    assert maintain(embedded, "compact")["delete_files"] == 0
+    embedded.duckdb().execute("INSERT INTO lake.sales.orders VALUES (3, 3)")
+    assert maintain(embedded, "compact")["delete_files"] == 1
+
+
+@pytest.mark.parametrize("mistake", ["a lost row", "a changed value"])
+def test_a_mistake_between_reading_and_writing_stops_compaction(embedded, monkeypatch, mistake):
+    def wrongly(table, rows, order):
+        for (numbers,) in rows:
+            yield [numbers.slice(1) if mistake == "a lost row" else pa.array([1, 3, 4])]
+
+    table = filled(embedded, pa.table({"id": [1, 2, 4]}))
+    table.update_sort_order().asc("id", IdentityTransform()).commit()
+    monkeypatch.setattr(sorting, "sort", wrongly)
+    assert re.search("were expected|would change", left_alone(embedded))
+
+
+def test_a_mistake_in_a_new_manifest_stops_the_task(embedded, monkeypatch):
+    filled(embedded, pa.table({"id": [1]}))
+    monkeypatch.setattr(records, "entry", lambda file, right=records.entry: right(replace(file, sequence=9)))
+    assert "does not read back" in left_alone(embedded, "manifests")
+
+
+def test_sorting_keeps_the_sign_of_zero(embedded):
+    table = filled(embedded, pa.table({"v": [0.0, -0.0, -1.0]}), appends=0)
+    for value in (0.0, -0.0, -1.0):
+        table.append(pa.table({"v": [value]}))
+    table.update_sort_order().asc("v", IdentityTransform()).commit()
+    written = pq.read_table(compacted(embedded, table).file_path[7:])["v"].to_pylist()
+    assert (written[0], sorted(map(str, written))) == (-1, ["-0.0", "-1.0", "0.0"])
+
+
+def test_a_new_file_has_complete_statistics_in_the_modes_that_the_table_sets(embedded):
+    rows = pa.table(
+        {
+            "id": [1, 2, None],
+            "place": [{"lat": -0.0}, None, {"lat": float("nan")}],
+            "text": ["abcd", "xyzz", None],
+            "counted": [1.5, 2.5, 3.5],
+            "secret": ["a", "b", "c"],
+        }
+    )
+    modes = {"text": "truncate(2)", "counted": "counts", "secret": "none"}
+    table = filled(
+        embedded, rows, **{f"write.metadata.metrics.column.{name}": mode for name, mode in modes.items()}
+    )
+    file = compacted(embedded, table)
+    assert file.value_counts == {1: 6, 6: 6, 3: 6, 4: 6}
+    assert file.null_value_counts == {1: 2, 6: 2, 3: 2, 4: 0}
+    assert file.nan_value_counts == {6: 2, 4: 0}
+    assert file.lower_bounds == {1: struct.pack("<q", 1), 6: struct.pack("<d", -0.0), 3: b"ab"}
+    assert file.upper_bounds == {1: struct.pack("<q", 2), 6: struct.pack("<d", 0.0), 3: b"xz"}
+    assert (set(file.column_sizes), file.split_offsets) == ({1, 3, 4, 5, 6}, [4])
+
+
+def test_a_new_file_has_the_bloom_filters_row_groups_and_codec_that_the_table_sets(embedded):
+    rows = pa.table(
+        {"id": range(0, 20_000, 2), "odd name": [{"n": n} for n in range(10_000)], "plain": range(10_000)}
+    )
+    properties = {
+        "write.parquet.bloom-filter-enabled.column.id": "true",
+        "write.parquet.bloom-filter-enabled.column.odd name.n": "true",
+        "write.parquet.row-group-size-bytes": "100000",
+        "write.parquet.compression-codec": "gzip",
+    }
+    file = compacted(embedded, filled(embedded, rows, **properties))
+    chunks = duckdb.execute(
+        "SELECT column_id, bloom_filter_offset IS NOT NULL, compression, max(total_uncompressed_size), count(*) "
+        "FROM parquet_metadata(?) GROUP BY ALL ORDER BY 1",
+        [file.file_path[7:]],
+    ).fetchall()
+    assert [each[:3] for each in chunks] == [(0, True, "GZIP"), (1, True, "GZIP"), (2, False, "GZIP")]
+    assert sum(each[3] for each in chunks) < 150_000
+    assert chunks[0][4] == len(file.split_offsets) > 3
+    probe = "SELECT bool_and(bloom_filter_excludes) FROM parquet_bloom_probe(?, 'id', ?::BIGINT)"
+    assert [duckdb.execute(probe, [file.file_path[7:], each]).fetchone()[0] for each in (3, 4)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("with_partitions", "layout"),
+    [("true", "([01]{4}/){3}[01]{8}/kind=a_b/[^/]+"), ("false", "([01]{4}/){3}[01]{8}-[^/]+")],
+)
+def test_a_new_file_goes_where_the_object_storage_layout_puts_it(embedded, with_partitions, layout):
+    rows = pa.table({"id": [1], "kind": ["a/b"]})
+    table = filled(embedded, rows, 0, **{"write.data.path": f"file://{embedded.data}/warehouse/hashed"})
+    table.update_spec().add_identity("kind").commit()
+    for _ in range(2):
+        table.append(rows)
+    settings = {
+        "write.object-storage.enabled": "true",
+        "write.object-storage.partitioned-paths": with_partitions,
+    }
+    table.transaction().set_properties(settings).commit_transaction()
+    assert re.fullmatch(layout, compacted(embedded, table).file_path.partition("/warehouse/hashed/")[2])
+
+
+def flink(job, checkpoint, operator="sink"):
+    return {
+        "flink.job-id": job,
+        "flink.operator-id": operator,
+        "flink.max-committed-checkpoint-id": str(checkpoint),
+    }
+
+
+KAFKA, SPARK = {"kafka.connect.offsets.control.group": '{"0":1}'}, {"spark.sql.streaming.queryId": "query"}
+
+
+@pytest.mark.parametrize(
+    ("summaries", "first_kept"),
+    [
+        ([{}, {}, {}], 2),
+        ([flink("a", 1), flink("a", 2), {}, {}], 1),
+        ([KAFKA, KAFKA, {}, {}], 1),
+        ([SPARK, SPARK, {}, {}], 1),
+        ([{}, KAFKA, flink("a", 1), flink("a", 2)], 1),
+        ([flink("a", 1), flink("a", 2), flink("b", 3, "other"), {}], 1),
+        ([flink("a", 7), flink("unrelated", 1), {}], 0),
+        ([flink("a", 1), flink("b", 2), flink("a", 3), flink("b", 4)], 2),
+        ([flink("a", 7), flink("restored", 8), flink("restored", 9), {}], 2),
+    ],
+)
+def test_expiry_keeps_the_way_from_the_head_to_each_streaming_writers_snapshot(
+    embedded, summaries, first_kept
+):
+    table = filled(embedded, rows := pa.table({"id": [1]}), appends=0)
+    for summary in summaries:
+        table.append(rows, summary)
+    snapshots = [each.snapshot_id for each in table.snapshots()]
+    embedded.clock.ahead = 400 * DAY
+    assert maintain(embedded, "expire").get("kept_for_streaming", 0) == len(summaries) - first_kept - 1
+    assert [each.snapshot_id for each in table.refresh().snapshots()] == snapshots[first_kept:]
+    ok(
+        embedded.commit(
+            [{"action": "set-properties", "updates": {"lakepact.expire.max-writer-idle-ms": "1000"}}]
+        )
+    )
+    maintain(embedded, "expire")
+    assert (len(table.refresh().snapshots()), len(ids(table))) == (1, len(summaries))
+
+
+@pytest.mark.parametrize(
+    ("location", "damaged"),
+    [
+        ("own", "metadata file"),
+        ("own", "lost metadata file"),
+        ("chosen", "metadata file"),
+        ("chosen", "manifest"),
+    ],
+)
+def test_a_purge_that_cannot_read_the_metadata_deletes_nothing_and_says_so(embedded, location, damaged):
+    embedded.catalog.create_namespace("sales")
+    rows, chosen = (
+        pa.table({"id": [1]}),
+        f"file://{embedded.data}/warehouse/chosen" if location == "chosen" else None,
+    )
+    table = embedded.catalog.create_table("sales.orders", rows.schema, chosen)
+    table.append(rows)
+    table.append(rows)
+    embedded.catalog.purge_table("sales.orders")
+    manifest = table.current_snapshot().manifests(table.io)[0].manifest_path
+    file = Path((manifest if damaged == "manifest" else table.metadata_location)[7:])
+    file.unlink() if damaged.startswith("lost") else file.write_bytes(file.read_bytes()[:50])
+    before = files(table)
+    assert (
+        "deleted no file. The table's metadata cannot be read"
+        in embedded.cli("table", "purge", "sales.orders").out
+    )
+    (event,) = embedded.events("table.purged")
+    assert (files(table), event["data"]["purged"]) == (before, False)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_purge_says_whether_it_deleted(embedded, shared):
+    table = filled(embedded, pa.table({"id": [1]}), **{"gc.enabled": str(not shared)})
+    embedded.catalog.purge_table("sales.orders")
+    assert ("gc.enabled=false" if shared else "Purged sales.orders") in embedded.cli(
+        "table", "purge", "sales.orders"
+    ).out
+    assert (bool(files(table)), embedded.events("table.purged")[0]["data"]["purged"]) == (shared, not shared)

@@ -1,0 +1,19 @@
+"""Running a maintenance task, and seeing what it did to a table's files."""
+
+from pathlib import Path
+
+
+def maintain(lake, task, *more):
+    """The report of a task on `sales.orders`, or the reason that it was skipped."""
+    found = lake.cli(
+        "table", "maintain", "sales.orders", "--task", task, "-w", lake.warehouse, *more, "--json"
+    ).json
+    return found["report"] if found["state"] == "done" else found["reason"]
+
+
+def ids(table, **scan):
+    return sorted(table.refresh().scan(**scan).to_arrow()["id"].to_pylist())
+
+
+def files(table):
+    return {each for each in Path(table.location()[7:]).rglob("*") if each.is_file()}

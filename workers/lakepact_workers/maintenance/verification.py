@@ -1,0 +1,139 @@
+"""Checks a rewrite before its commit, against evidence that does not come from the reading that produced it.
+
+A message names files and columns, and never a value.
+"""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from lakepact_catalog.data import manifests, partitions, statistics, values
+from lakepact_catalog.data.deletes import Deletes, is_late_enough
+from lakepact_catalog.data.manifests import File, Manifest
+from lakepact_catalog.iceberg.schemas import NESTED
+from lakepact_catalog.storage import locations
+from lakepact_catalog.storage.stores import Reader
+from lakepact_contracts.tables import Column, Table
+from lakepact_workers.maintenance.chores import Skipped
+
+if TYPE_CHECKING:
+    from lakepact_catalog.data.metrics import ColumnMetrics, Metrics
+
+
+class Unverified(Skipped):
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"The table was left as it was, because {reason}.")
+
+
+def check_manifest_read(table: Table, manifest: Manifest, files: list[File]) -> None:
+    """The entries fit the manifest list, which has their counts and, in another encoding, their partitions."""
+    if manifest.file_count not in (None, len(files)) or manifest.rows not in (
+        None,
+        sum(e.rows for e in files),
+    ):
+        raise Unverified(f"{manifest.path} and the manifest list disagree on the number of files or rows")
+    spec = partitions.fields(table, manifest.spec_id)
+    for place, (field, summary) in enumerate(zip(spec, manifest.summaries or (), strict=False)):
+        if field.type is None or field.is_source_dropped:  # Java then writes nulls, and does not count them
+            continue
+        bounds = values.from_bounds(summary.get("lower_bound"), summary.get("upper_bound"), field.type)
+        for value in (file.partition[place] for file in files):
+            if value is None:
+                fits = summary.get("contains_null") is not False
+            else:
+                fits = values.is_nan(value) or _is_within(value, value, *bounds)
+            if not fits:
+                raise Unverified(
+                    f"{manifest.path} and the manifest list disagree on partition field {field.name}"
+                )
+
+
+def check_file_read(table: Table, file: File, read: "Metrics") -> None:
+    """What was read from a data file, with its deleted rows, fits the counts and the bounds in its manifest."""
+    for field_id, measured in read.columns.items():
+        column = table.columns[field_id]
+        if what := _disagreement(file, column, measured):
+            raise Unverified(f"column {column.name!r} of {file.path} does not fit the {what} in its manifest")
+
+
+def check_file_written(table: Table, written: "Metrics", live: "Metrics", expected_rows: int) -> None:
+    """What a new file holds is what was read, and as many rows as the manifests and the deletes leave."""
+    if not written.rows == live.rows == expected_rows:
+        raise Unverified(f"a new file would have {written.rows:,} rows, and {expected_rows:,} were expected")
+    for field_id, measured in live.columns.items():
+        if written.columns.get(field_id) != measured:
+            raise Unverified(f"column {table.columns[field_id].name!r} would change in a new file")
+
+
+def check_position_deletes(
+    named: dict[str, Collection[str]], deletes: Deletes, rewritten: list[File], delete_files: list[File]
+) -> None:
+    """Every position delete that names a rewritten file, in any spelling, is among those that are applied to it.
+
+    `named` has the paths within each position delete file.
+    """
+    by_spelling: dict[str, list[File]] = {}
+    for file in rewritten:
+        for spelling in locations.spellings([file.path]):
+            by_spelling.setdefault(spelling, []).append(file)
+    applied = {(file.path, each.path) for file in rewritten for each in deletes.on(file)}
+    for delete_file in delete_files:
+        for path in named.get(delete_file.path, ()):
+            for file in (each for key in locations.spellings([path]) for each in by_spelling.get(key, ())):
+                is_applied = path == file.path and (file.path, delete_file.path) in applied
+                if is_late_enough(delete_file, file.sequence) and not is_applied:
+                    raise Unverified(
+                        f"engines may differ on whether {delete_file.path} deletes rows of {file.path}. "
+                        "Rewrite that file with the engine whose result is right"
+                    )
+
+
+def overlooked_by_java(table: Table, deletes: File, data: File) -> bool:
+    """Whether Java may fail to apply an equality delete.
+
+    It compares bounds on UUIDs in another order than they have, and of a file's `fixed` keys it keeps only the last.
+    """
+
+    def signed(bound: bytes) -> tuple[int, int]:
+        return int.from_bytes(bound[:8], signed=True), int.from_bytes(bound[8:], signed=True)
+
+    for column in filter(None, map(table.column_ever, deletes.equality_ids)):
+        if column.type.startswith("fixed") and deletes.rows > 1:
+            return True
+        for one, other in ((data, deletes), (deletes, data)):
+            lower, upper = one.statistics.lower.get(column.id), other.statistics.upper.get(column.id)
+            if column.type == "uuid" and lower and upper and signed(lower) > signed(upper):
+                return True
+    return False
+
+
+def check_manifest_written(store: Reader, table: Table, path: str, expected: list[File]) -> None:
+    """A new manifest, read back, holds exactly these live files."""
+
+    def facts(file: File) -> tuple[object, ...]:
+        return file.identity, file.format, file.rows, file.size, file.statistics
+
+    if expected:
+        found = manifests.files(store, table, Manifest(path, 0, expected[0].spec_id, False, 0, None))
+        if list(map(facts, found)) != list(map(facts, expected)):
+            raise Unverified("a new manifest does not read back as the files that it was written from")
+
+
+def _disagreement(file: File, column: Column, measured: "ColumnMetrics") -> str | None:
+    if column.repeated or column.type in NESTED:  # writers disagree on what they count there
+        return None
+    known = file.statistics
+    if statistics.null_rows(file, column) not in (None, measured.nulls):
+        return "null count"
+    if known.nans.get(column.id) not in (None, measured.nans):
+        return "NaN count"
+    bounds = values.from_bounds(known.lower.get(column.id), known.upper.get(column.id), column.type)
+    if measured.lower is not None and not _is_within(measured.lower, measured.upper, *bounds):
+        return "bounds"
+    return None
+
+
+def _is_within(least: Any, greatest: Any, lower: Any, upper: Any) -> bool:
+    least, greatest = values.comparable(least), values.comparable(greatest)
+    if isinstance(upper, bytes):  # some writers cut an upper bound without raising it
+        greatest = greatest[: len(upper)]
+    return bool((lower is None or lower <= least) and (upper is None or greatest <= upper))
