@@ -2,7 +2,7 @@
 UV := $(shell command -v uv 2>/dev/null || echo .tools/uv/bin/uv)
 RUN := $(UV) run --frozen
 
-.PHONY: run demo test check schemas services conformance faults soak bench
+.PHONY: run demo test check schemas services conformance differential faults soak bench
 
 run: | $(UV)
 	$(RUN) --no-dev lakepact serve
@@ -28,6 +28,10 @@ services:
 conformance: | $(UV)
 	.ci/install services engines
 	CI=true $(RUN) --group conformance pytest tests/conformance
+
+differential: | $(UV)
+	.ci/install services
+	CI=true LAKEPACT_TEST_LONG=1 $(RUN) pytest -n 2 tests/differential
 
 faults: | $(UV)
 	CI=true LAKEPACT_TEST_LONG=1 $(RUN) pytest -s --timeout 0 tests/acceptance/test_crashes.py tests/acceptance/test_maintenance_crashes.py

@@ -1,0 +1,91 @@
+"""Random tables, written by turns by three engines, read the same to Lakepact as to Iceberg's Java library."""
+
+import os
+from collections import Counter
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from lakepact_catalog.data import data_files, deletes, manifests, parquet, projection
+from tests.differential import scenario
+from tests.differential.duckdb_process import DuckDb
+
+SEEDS = range(400 if os.environ.get("LAKEPACT_TEST_LONG") else 20)
+
+
+@pytest.fixture(scope="module")
+def duckdb():
+    yield (process := DuckDb())
+    process.close()
+
+
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("first", SEEDS[::20])
+def test_rows_plans_and_promises_agree_before_and_after_maintenance(embedded, java, duckdb, first):
+    done = Counter()
+    for seed in range(first, first + 20):
+        print(f"seed {seed}")
+        done += scenario.Scenario(embedded, java, duckdb, seed).play()
+    # An engine's failure only passes over a step, so a broken step could otherwise go unnoticed.
+    expected = {"refusal", "planning", "compact", "manifests", "expire", "orphans"}
+    if first == 0:
+        expected |= {step.__name__ for step in (*scenario.APPENDS, *scenario.DELETES, *scenario.ALTERS)}
+    assert expected <= set(done), expected - set(done)
+
+
+def compare_partitions_as_encoded(patch):
+    """A day that Avro marks as a date differs from the same day as a plain integer."""
+
+    class Date(int):
+        pass
+
+    def partition(data_file, spec, right=manifests._partition):
+        is_marked = "'date'" in str(data_file.fields[102])
+        return tuple(
+            Date(each) if is_marked and type(each) is int else each for each in right(data_file, spec)
+        )
+
+    def on(self, data, right=deletes.Deletes.on):
+        return [
+            each
+            for each in right(self, data)
+            if list(map(type, each.partition)) == list(map(type, data.partition))
+        ]
+
+    patch.setattr(manifests, "_partition", partition)
+    patch.setattr(deletes.Deletes, "on", on)
+
+
+def read_int96_as_nanoseconds(patch):
+    def primitive(self, array, of, right=projection.Projection._primitive):
+        return right(
+            self,
+            array.cast(pa.timestamp("us"), safe=False) if array.type == pa.timestamp("ns") else array,
+            of,
+        )
+
+    patch.setattr(
+        parquet.ParquetReader, "_open", lambda self, **options: pq.ParquetFile(self._source, **options)
+    )
+    patch.setattr(projection.Projection, "_primitive", primitive)
+
+
+def write_no_nan_counts(patch):
+    def describe(*arguments, right=data_files.describe):
+        statistics, offsets = right(*arguments)
+        return replace(statistics, nans={}), offsets
+
+    patch.setattr(data_files, "describe", describe)
+
+
+@pytest.mark.parametrize(
+    ("fault", "seed"),
+    [(compare_partitions_as_encoded, 25), (read_int96_as_nanoseconds, 78), (write_no_nan_counts, 3)],
+)
+def test_a_planted_fault_is_found(embedded, java, duckdb, monkeypatch, fault, seed):
+    scenario.Scenario(embedded, java, duckdb, seed).play()
+    fault(monkeypatch)
+    with pytest.raises(AssertionError):
+        scenario.Scenario(embedded, java, duckdb, seed).play()
