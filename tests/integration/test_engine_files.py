@@ -105,6 +105,14 @@ def test_a_float_literal_means_the_nearest_float(embedded, partitioned):
     assert found == {"eq": 1, "lt-eq": 1, "gt-eq": 1, "lt": 0, "gt": 0}
 
 
+def test_a_number_rules_out_no_file_of_a_nanosecond_column(embedded, java):
+    embedded.create(schema=schema(field(1, "at", "timestamp_ns")), properties={"format-version": "3"})
+    java.run(embedded, "sales.orders", "append", rows=[{"at": 5000}])
+    literals = (5, 5000, "1970-01-01T00:00:00.000005", "1970-01-01T00:00:00.000006")
+    found = [len(planned(embedded, filter={"type": "eq", "term": "at", "value": each})) for each in literals]
+    assert found == [1, 1, 1, 0]
+
+
 def test_a_null_struct_is_found_although_java_leaves_it_out_of_its_members_counts(embedded):
     embedded.create(schema=schema(field(1, "id"), field(2, "place", POINT)))
     members = [

@@ -120,6 +120,8 @@ def _predicate(node: Json, operation: str, known: Columns) -> Filter:
     given: Any = [operand]
     if is_set:
         given = operand["values"] if isinstance(operand, dict) else operand
+    if column.type.endswith("_ns") and not all(isinstance(each, str | dict) for each in given):
+        return True  # a number may count microseconds, as in Java, or nanoseconds
     operands = tuple(_literal(each, column) for each in given)
     if any(map(values.is_nan, operands)):
         return True
