@@ -275,3 +275,13 @@ def test_spark_keeps_nan_after_compaction_and_cannot_hide_a_null_struct(lake, sp
     spark(f"REFRESH TABLE {table}")
     spark(f"DELETE FROM {table} WHERE x < 50")
     assert spark(f"SELECT isnan(x) FROM {table}") == [(True,)]
+
+
+def test_spark_plans_on_the_server_after_a_schema_change_and_for_infinity(spark):
+    table = "sales.altered"
+    spark(f"CREATE TABLE {table} (v int, v2 int, f double)")
+    spark(f"INSERT INTO {table} VALUES (1, 100, double('inf'))")
+    for change in ("DROP COLUMN v", "RENAME COLUMN v2 TO v", "ADD COLUMN z int"):
+        spark(f"ALTER TABLE {table} {change}")
+    for condition in ("v = 100", "f = double('inf')", "z IS NULL"):
+        assert spark(f"SELECT v, z FROM planned.{table} WHERE {condition}") == [(100, None)]

@@ -105,6 +105,26 @@ def test_a_float_literal_means_the_nearest_float(embedded, partitioned):
     assert found == {"eq": 1, "lt-eq": 1, "gt-eq": 1, "lt": 0, "gt": 0}
 
 
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        ([field(2, "a"), field(1, "b")], {"type": "eq", "term": "a", "value": 100}),
+        ([field(1, "a"), field(4, "b")], {"type": "is-null", "term": "b"}),
+        ([field(1, "renamed")], {"type": "eq", "term": "renamed", "value": 1}),
+        ([field(3, "f", "double")], {"type": "gt", "term": "f", "value": 0.1}),
+    ],
+)
+def test_a_plan_finds_the_file_whichever_schema_the_names_are_of(embedded, fields, wanted):
+    rows = pa.table({"a": [1], "b": [100], "f": pa.array([0.1], pa.float32())})
+    (table := create(embedded, rows)).append(rows)
+    ok(embedded.commit(new_schema(fields)))
+    as_spark = {"snapshot-id": table.current_snapshot().snapshot_id, "use-snapshot-schema": True}
+    assert len(planned(embedded, filter=wanted, select=[each["name"] for each in fields], **as_spark)) == 1
+    in_the_past = {"type": "eq", "term": "b", "value": 100}
+    assert len(planned(embedded, filter=in_the_past, **as_spark)) == 1
+    assert planned(embedded, filter={"type": "and", "left": wanted, "right": False}, **as_spark) == []
+
+
 def test_a_number_rules_out_no_file_of_a_nanosecond_column(embedded, java):
     embedded.create(schema=schema(field(1, "at", "timestamp_ns")), properties={"format-version": "3"})
     java.run(embedded, "sales.orders", "append", rows=[{"at": 5000}])

@@ -80,7 +80,7 @@ def test_a_column_that_would_lose_precision_stops_compaction(embedded):
     writer = Writer(embedded)
     for column in ({"at": pa.array([1], pa.timestamp("ns"))}, {"f": [0.1]}):
         ok(writer.commit(writer.manifest(writer.file(column), writer.file(column))))
-        assert "No file was touched" in left_alone(embedded)
+        assert "because a file holds" in left_alone(embedded)
 
 
 def test_a_file_that_is_listed_twice_stops_compaction(embedded, writer):

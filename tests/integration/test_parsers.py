@@ -222,7 +222,7 @@ def test_a_name_reads_back_matches_itself_and_stays_in_its_folder(parts):
 def test_a_scans_filter_is_refused_or_can_be_evaluated(given):
     fields = schema(field(1, "d", "decimal(9,1)"), field(2, "t", "timestamp"), field(3, "b", "binary"))
     try:
-        expression = filters.parsed(given, filters.Columns(fields, True))
+        expression = filters.parsed(given, [filters.Columns(fields, True)])
     except CatalogError:
         return
     bounds = {1: b"\x01", 2: bytes(8), 3: b"a"}

@@ -128,7 +128,14 @@ class Projection:
             return array
         if self._exact and not _is_same_kind(array.type, wanted):
             raise Undecided(f"a file holds {array.type} where the table has {of}")
-        return array.cast(wanted, safe=self._exact or not pa.types.is_temporal(array.type))
+        try:
+            return array.cast(wanted, safe=self._exact or not pa.types.is_temporal(array.type))
+        except pa.ArrowInvalid:
+            if not self._exact:
+                raise
+            raise Undecided(
+                f"a file holds {array.type} values that would change as the table's {of}"
+            ) from None
 
 
 def _is_same_kind(stored: Any, wanted: Any) -> bool:

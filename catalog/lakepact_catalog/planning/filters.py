@@ -1,12 +1,20 @@
 """Parses a scan's filter into predicates on Iceberg values."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
+
+import orjson
 
 from lakepact_catalog.data import values
 from lakepact_catalog.errors import Invalid
 from lakepact_catalog.iceberg.schemas import NESTED
 from lakepact_contracts.tables import Column, Json, columns
+
+INFINITIES = {
+    "Infinity": orjson.Fragment(b"1e999"),
+    "-Infinity": orjson.Fragment(b"-1e999"),
+}  # as JSON numbers
 
 _OPPOSITES = {
     "is-null": "not-null",
@@ -48,11 +56,8 @@ class Columns:
         self._by_name = {self._folded(self._short_name(each)): each for each in self.by_id.values()}
         self._by_name |= {self._folded(".".join(each.path)): each for each in self.by_id.values()}
 
-    def find(self, name: str | int) -> Column:
-        found = self.by_id.get(name) if isinstance(name, int) else self._by_name.get(self._folded(name))
-        if found is None:
-            raise Invalid(f"The table has no column {name!r:.200}")
-        return found
+    def find(self, name: str | int) -> Column | None:
+        return self.by_id.get(name) if isinstance(name, int) else self._by_name.get(self._folded(name))
 
     def _folded(self, name: str) -> str:
         return name if self._case_sensitive else name.lower()
@@ -68,20 +73,59 @@ class Columns:
         return ".".join(reversed(names))
 
 
-def parsed(given: Any, known: Columns) -> Filter:
-    """What cannot be tested here, such as a transform, lets every file pass. The client still applies it."""
-    try:
-        return True if given is None else _filter(given, known, negated=False)
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise Invalid(
-            f"The filter does not fit the table: {type(error).__name__}: {str(error)[:200]}"
-        ) from None
+def parsed(given: Any, schemas: list[Columns]) -> Filter:
+    """Matches whatever the filter does under any of the schemas that it fits.
+
+    What cannot be tested here, such as a transform, lets every file pass. The client still applies it.
+    """
+    if given is None:
+        return True
+    readings, fault = [], ""
+    for known in schemas:
+        try:
+            readings.append(_filter(given, known, negated=False))
+        except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+            fault = f"{type(error).__name__}: {str(error)[:200]}"
+    if not readings:
+        raise Invalid(f"The filter does not fit the table: {fault}")
+    return Junction(needs_all=False, parts=tuple(readings))
+
+
+def named_ids(names: list[str], schemas: list[Columns]) -> set[int]:
+    ids = set()
+    for name in names:
+        found = {column.id for known in schemas if (column := known.find(name))}
+        if not found:
+            raise Invalid(f"The table has no column {name!r:.200}")
+        ids |= found
+    return ids
 
 
 def column_ids(wanted: Filter) -> set[int]:
-    if isinstance(wanted, Junction):
-        return {each for part in wanted.parts for each in column_ids(part)}
-    return set() if isinstance(wanted, bool) else {wanted.column.id}
+    return {each.column.id for each in _predicates(wanted)}
+
+
+def as_residual(given: Any, wanted: Filter) -> Any:
+    """The filter for the client to apply. Java writes an infinite number as text, and cannot read that back."""
+    floats = {".".join(e.column.path).lower() for e in _predicates(wanted) if e.column.type in values.FLOATS}
+
+    def rewritten(node: Any, is_number: bool) -> Any:
+        if isinstance(node, dict):
+            is_number = is_number or str(node.get("term")).lower() in floats
+            return {key: each if key == "term" else rewritten(each, is_number) for key, each in node.items()}
+        if isinstance(node, list):
+            return [rewritten(each, is_number) for each in node]
+        return INFINITIES.get(node, node) if is_number else node
+
+    return rewritten(given, is_number=False) if floats else given
+
+
+def _predicates(wanted: Filter) -> Iterator[Predicate]:
+    if isinstance(wanted, Predicate):
+        yield wanted
+    elif isinstance(wanted, Junction):
+        for part in wanted.parts:
+            yield from _predicates(part)
 
 
 def _filter(node: Any, known: Columns, negated: bool) -> Filter:
@@ -111,6 +155,8 @@ def _predicate(node: Json, operation: str, known: Columns) -> Filter:
     if isinstance(operand, dict) and operand["type"] not in ("literal", "literals"):
         return True
     column = known.find(term)
+    if column is None:
+        raise ValueError(f"there is no column {term!r}")
     if column.repeated or column.type.startswith(_UNTESTED_TYPES):
         return True
     if operation in _UNARY:

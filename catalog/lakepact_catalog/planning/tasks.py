@@ -5,8 +5,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-import orjson
-
 from lakepact_catalog.data import manifests, partitions, values
 from lakepact_catalog.data.deletes import Deletes
 from lakepact_catalog.data.manifests import DATA, File, Manifest
@@ -35,14 +33,18 @@ class Scan:
         if wanted is not None and self._snapshot is None:
             raise Invalid(f"Cannot find snapshot with ID {wanted}")
         then = (self._snapshot or {}).get("schema-id") if asked.use_snapshot_schema else None
-        schema = next((e for e in table.metadata["schemas"] if e["schema-id"] == then), table.schema)
-        known = filters.Columns(schema, asked.case_sensitive)
-        self._filter = filters.parsed(asked.filter, known)
-        self._stats = {known.find(name).id for name in asked.stats_fields or ()}
+        # Spark asks for the snapshot's schema even when its names are of the current one, so both count.
+        earlier = [e for e in table.metadata["schemas"] if e["schema-id"] == then and e is not table.schema]
+        schemas = [filters.Columns(each, asked.case_sensitive) for each in (*earlier, table.schema)]
+        self._filter = filters.parsed(asked.filter, schemas)
+        self._residual = filters.as_residual(asked.filter, self._filter)
+        self._stats = filters.named_ids(asked.stats_fields or [], schemas)
         # A name that starts with an underscore may be a metadata column's.
-        self.selected = {known.find(e).id for e in asked.select or () if e != "*" and not e.startswith("_")}
+        self.selected = filters.named_ids(
+            [e for e in asked.select or () if e != "*" and not e.startswith("_")], schemas
+        )
         if asked.select is None or "*" in asked.select:
-            self.selected = set(known.by_id)
+            self.selected = set(schemas[0].by_id)
         self._spec = cache(lambda spec_id: partitions.fields(table, spec_id))
         self._partition_filter = cache(
             lambda spec_id: pruning.PartitionFilter(self._filter, self._spec(spec_id))
@@ -78,7 +80,7 @@ class Scan:
                     delete_files.append(self._described(each))
                 task["delete-file-references"].append(places[each.identity])
             if self._asked.filter is not None:  # PyIceberg takes none to mean that every row matches
-                task["residual-filter"] = self._asked.filter
+                task["residual-filter"] = self._residual
             tasks.append(task)
         return {"file-scan-tasks": tasks, "delete-files": delete_files}
 
@@ -178,5 +180,5 @@ def _partition_value(field: PartitionField, value: Any) -> Any:
     if field.type is None or field.is_source_dropped:  # a client has no type to parse it by
         return None
     if isinstance(value, float) and math.isinf(value):
-        return orjson.Fragment(b"1e999" if value > 0 else b"-1e999")  # a JSON number that parses as infinity
+        return filters.INFINITIES["Infinity" if value > 0 else "-Infinity"]
     return values.to_json(value, field.type)

@@ -36,6 +36,7 @@ final class Reading {
     List<Row> rows = new ArrayList<>();
     try (CloseableIterable<FileScanTask> tasks = table.newScan().filter(filter).planFiles()) {
       for (FileScanTask task : tasks) {
+        Binder.bind(table.schema().asStruct(), task.residual(), true); // as an engine's reader must be able to
         for (Record record : live(task)) {
           rows.add(new Row(task, (Long) record.getField("_pos"), record));
         }

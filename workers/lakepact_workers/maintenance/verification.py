@@ -52,7 +52,10 @@ def check_file_read(table: Table, file: File, read: "Metrics") -> None:
     for field_id, measured in read.columns.items():
         column = table.columns[field_id]
         if what := _disagreement(file, column, measured):
-            raise Unverified(f"column {column.name!r} of {file.path} does not fit the {what} in its manifest")
+            raise Unverified(
+                f"column {column.name!r} of {file.path} does not fit the {what} in its manifest. "
+                "If the file is right, rewrite it with an engine, which gives it new statistics"
+            )
 
 
 def check_file_written(table: Table, written: "Metrics", live: "Metrics", expected_rows: int) -> None:
