@@ -140,18 +140,20 @@ class Scenario:
             self.lake.step("terminate", contract)
         try:
             self._read()
-        except JavaError:
-            # DuckDB writes some manifests that Java cannot decode, and so does every engine once a partition's
-            # column is dropped. Then there is nothing to compare with.
-            if (
-                step not in (Engines.duckdb_insert, *DUCKDB_DELETES)
-                and not self.table.has_lost_a_partition_column
-            ):
+        except JavaError as error:
+            if not self._is_an_engines_fault(step, error):
                 raise
             self._roll_back(before)
             outcome = "undone"
         print(f"{step.__name__}: {outcome}")
         return outcome
+
+    def _is_an_engines_fault(self, step, error):
+        """Whether the step is known to write what Java cannot read, which leaves nothing to compare with."""
+        if step in (Engines.duckdb_insert, *DUCKDB_DELETES) or self.table.has_lost_a_partition_column:
+            return True
+        # PyIceberg rounds a double partition value to a float when it rewrites a manifest.
+        return step is Engines.pyiceberg_delete and "Mismatched partition tuples" in str(error)
 
     def _run(self, step, seed):
         refusals = len(self.lake.events("commit.refused"))

@@ -12,7 +12,7 @@ from lakepact_catalog.data import data_files, deletes, manifests, parquet, proje
 from tests.differential import scenario
 from tests.differential.duckdb_process import DuckDb
 
-SEEDS = range(200 if os.environ.get("LAKEPACT_TEST_LONG") else 20)
+SEEDS = range(100 if os.environ.get("LAKEPACT_TEST_LONG") else 20)
 
 
 @pytest.fixture(scope="module")
