@@ -221,6 +221,9 @@ class Scenario:
         outcome = self._maintain(task)
         if rewrites and self.table.metadata["format-version"] == 3:
             assert "row lineage" in outcome["reason"]
+        elif "engines may differ" in outcome["reason"]:
+            # Java then writes null partition values into a manifest that it merges, and so loses its deletes.
+            assert self.table.has_lost_a_partition_column, outcome
         else:
             assert outcome["state"] == "done", outcome
             self.done[task] += any(outcome["report"].values())
