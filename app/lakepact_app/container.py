@@ -24,6 +24,7 @@ from lakepact_catalog.services.audit import AuditService
 from lakepact_catalog.services.authentication import AuthenticationService
 from lakepact_catalog.services.clients import ClientService
 from lakepact_catalog.services.contract_checks import ContractCheckService
+from lakepact_catalog.services.contract_drafts import ContractDraftService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contracts import ContractService
@@ -172,6 +173,7 @@ class Container:
             authentication=AuthenticationService(log, access, tokens),
             clients=self.clients,
             contract_checks=ContractCheckService(log, resolver, tables, reader, self.checker, publishing),
+            contract_drafts=ContractDraftService(log, access, resolver, tables, reader, self.checker),
             contract_queries=ContractQueryService(log, access, resolver, tables, reader),
             contracts=ContractService(
                 log, access, resolver, tables, reader, self.checker, self.cipher, self.locks, self.usage

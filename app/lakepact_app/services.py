@@ -7,6 +7,7 @@ from lakepact_catalog.services.audit import AuditService
 from lakepact_catalog.services.authentication import AuthenticationService
 from lakepact_catalog.services.clients import ClientService
 from lakepact_catalog.services.contract_checks import ContractCheckService
+from lakepact_catalog.services.contract_drafts import ContractDraftService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contracts import ContractService
 from lakepact_catalog.services.events import EventService
@@ -39,6 +40,7 @@ class Services:
     authentication: AuthenticationService
     clients: ClientService
     contract_checks: ContractCheckService
+    contract_drafts: ContractDraftService
     contract_queries: ContractQueryService
     contracts: ContractService
     deliveries: DeliveryService

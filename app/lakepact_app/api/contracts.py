@@ -52,7 +52,7 @@ def propose_contract(context: Context, warehouse: str, body: ProposeContractRequ
 @router.get("/drafts/{table}")
 def draft_contract(context: Context, warehouse: str, name: TableName) -> ContractSource:
     """Generates a contract that promises the current schema of a table."""
-    return context.services.contract_queries.draft(context.caller, warehouse, name)
+    return context.services.contract_drafts.draft(context.caller, warehouse, name)
 
 
 @router.get("/contracts/{contract}")

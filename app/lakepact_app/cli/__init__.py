@@ -10,6 +10,7 @@ import typer
 from lakepact_app.cli import (
     access,
     assets,
+    contract_drafts,
     contract_files,
     contracts,
     events,
@@ -29,6 +30,7 @@ app = output.group(
     "An Apache Iceberg REST catalog that refuses commits which break a data contract.", SectionedGroup
 )
 contracts.app.add_typer(contract_files.app)
+contracts.app.add_typer(contract_drafts.app)
 app.add_typer(contracts.app, name="contract")
 app.add_typer(refusals.app, name="refusal")
 app.add_typer(events.app, name="events")

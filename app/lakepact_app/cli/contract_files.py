@@ -1,14 +1,14 @@
-"""The contract commands that check or generate files, for authors and pull requests."""
+"""The contract commands that check files, for authors and pull requests."""
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import typer
 
 from lakepact_app.cli import diagnostics, output
 from lakepact_app.cli.diagnostics import AsFormat, FileReporter, Format, Namespace
-from lakepact_app.cli.output import AsJson, Failure, Table, Warehouse, echo
+from lakepact_app.cli.output import AsJson, Warehouse, echo
 
 app = output.group("")
 
@@ -107,23 +107,3 @@ def _summarize_plan(result: dict[str, Any], breaking: bool) -> str:
     if result["changed"]:
         return "It affects no signer, and would take effect immediately."
     return "Nothing would change."
-
-
-@app.command()
-def init(
-    table: Table,
-    to: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write the draft to this new file.")
-    ] = None,
-    warehouse: Warehouse = "default",
-) -> None:
-    """Generate a draft contract from an existing table."""
-    source = output.client(warehouse).contracts.generate(table)
-    if to is None:
-        return print(source, end="")
-    try:
-        with to.open("x", encoding="utf-8") as file:
-            file.write(source)
-    except OSError as error:
-        raise Failure(f"{to}: {error.strerror}") from None
-    return echo(f"Wrote {to}. Remove what you will not promise, then set `status: active`.")

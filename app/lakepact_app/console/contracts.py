@@ -125,7 +125,9 @@ def edit_contract(page: PageContext) -> Response:
     if contract_id := page.param("id"):
         source = queries.source(page.caller, page.warehouse, contract_id).source
     elif table := page.param("table"):
-        source = queries.draft(page.caller, page.warehouse, parse_identifier(table)).source
+        source = page.services.contract_drafts.draft(
+            page.caller, page.warehouse, parse_identifier(table)
+        ).source
     return page.render(
         "edit", source=source, namespace="", checked="", plan=None, problems=(), clauses=(), refusal=None
     )

@@ -21,8 +21,7 @@ from lakepact_catalog.store.check_results import CheckRecord
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.errors import NotFoundError
 from lakepact_common.models import to_datetime
-from lakepact_common.names import Identifier, format_name
-from lakepact_contracts import generate
+from lakepact_common.names import format_name
 from lakepact_contracts.model import Enforcement
 from lakepact_events.outbox.log import EventLog
 
@@ -103,14 +102,6 @@ class ContractQueryService:
             raise NotFoundError("Version", version[:200])
         with self.log.database.read() as connection:
             return ContractSource(source=contracts.source(connection, step))
-
-    def draft(self, caller: Caller, warehouse_name: str, name: Identifier) -> ContractSource:
-        """Returns a contract that promises a table's current schema."""
-        warehouse = self.resolver.warehouse(caller, warehouse_name)
-        record = self.resolver.table(caller, warehouse, name, "describe")
-        return ContractSource(
-            source=generate.draft(record.name, self.tables.metadata_file(warehouse, record).table)
-        )
 
     def _find(
         self, caller: Caller, warehouse_name: str, contract_id: str
