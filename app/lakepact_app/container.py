@@ -86,6 +86,7 @@ from lakepact_workers.maintenance.scheduler import MaintenanceScheduler
 from lakepact_workers.maintenance.tasks import MaintenanceRunner
 from lakepact_workers.queue.batch import EventHandler
 from lakepact_workers.queue.jobs import JobHandler
+from lakepact_workers.resources import folder_store  # noqa: F401
 from lakepact_workers.runs import RunRecorder
 from lakepact_workers.runtime.consumers import LogConsumer, Worker
 from lakepact_workers.runtime.dispatcher import Dispatcher
