@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperGroup
 
+from lakepact_common.names import escape_unreadable
+
 if TYPE_CHECKING:
     from lakepact.client import Client
 
@@ -75,7 +77,7 @@ def read_file(file: Path) -> bytes:
 
 def escape_control_chars(text: object) -> str:
     """Names come from other users, and must not be able to control the terminal."""
-    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
+    return escape_unreadable(str(text))
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from lakepact_common.names import fold_case
 from lakepact_common.yaml_nodes import DocumentError, Node, decode, load
 from lakepact_contracts.parser.diagnostics import choice
 from lakepact_workers.resources.specs import KINDS, Subscription, Trigger
@@ -21,7 +22,7 @@ def read(content: bytes, environment: Mapping[str, str]) -> list[Subscription | 
     resources: dict[tuple[str, str], Subscription | Trigger] = {}
     for root in documents:
         resource = _parse_resource(root, environment)
-        if resources.setdefault((resource.kind, resource.name.lower()), resource) is not resource:
+        if resources.setdefault((resource.kind, fold_case(resource.name)), resource) is not resource:
             raise DocumentError(root.line, f"{resource.kind} {resource.name} is given twice", "Keep one.")
     return list(resources.values())
 

@@ -30,7 +30,7 @@ from lakepact_catalog.model.records import StoredContract, Warehouse
 from lakepact_common.db.engine import Key, Serial, metadata, put
 from lakepact_common.errors import NotFoundError
 from lakepact_common.json_types import Json
-from lakepact_common.names import Identifier, fold_case
+from lakepact_common.names import Identifier, fold_case, is_readable
 from lakepact_contracts.lifecycle import ContractState, Signature
 
 contracts = Table(
@@ -99,7 +99,7 @@ def governed_tables(state: ContractState) -> list[Identifier]:
 
 def lookup(connection: Connection, warehouse: Warehouse, contract: str) -> StoredContract | None:
     conditions = (contracts.c.warehouse_id == warehouse.id, contracts.c.key == fold_case(contract))
-    row = connection.execute(select(contracts).where(*conditions)).first() if contract.isprintable() else None
+    row = connection.execute(select(contracts).where(*conditions)).first() if is_readable(contract) else None
     return _from_row(row) if row else None
 
 

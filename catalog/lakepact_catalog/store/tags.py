@@ -9,7 +9,7 @@ from lakepact_catalog.model.privileges import Securable
 from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.errors import BadRequestError
 from lakepact_common.iterables import chunks
-from lakepact_common.names import fold_case
+from lakepact_common.names import fold_case, is_readable
 from lakepact_iceberg.metadata import table
 
 MAX_TAGS = 100_000  # on one table with its columns
@@ -39,7 +39,7 @@ def column_key(table: table.Table, column: table.Column) -> str:
 
 
 def validate(tag: str) -> str:
-    if not (0 < len(tag := tag.strip()) <= MAX_LENGTH and tag.isprintable()):
+    if not (0 < len(tag := tag.strip()) <= MAX_LENGTH and is_readable(tag)):
         raise BadRequestError(f"A tag has 1 to {MAX_LENGTH} printable characters")
     return tag
 

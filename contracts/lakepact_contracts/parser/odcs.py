@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lakepact_common.names import Identifier, fold_path, format_name, parse_name
+from lakepact_common.names import Identifier, fold_path, format_name, is_readable, parse_name
 from lakepact_common.yaml_nodes import DocumentError, Node
 from lakepact_contracts.model import Clause, Contract, Enforcement, Status, SupportChannel
 from lakepact_contracts.parser import properties, quality, sla
@@ -36,7 +36,7 @@ def contract(root: Node, namespace: Identifier, diagnostics: Diagnostics) -> Con
     status = _STATUS["draft"]
     with diagnostics.collecting():
         identifier = required_text(root["id"], "orders")
-        if len(identifier) > MAX_ID_LENGTH or not identifier.isprintable():
+        if len(identifier) > MAX_ID_LENGTH or not is_readable(identifier):
             raise root["id"].error(f"must be at most {MAX_ID_LENGTH} printable characters")
     with diagnostics.collecting():
         version = required_text(root["version"], "1.0.0")
@@ -73,7 +73,7 @@ def contract(root: Node, namespace: Identifier, diagnostics: Diagnostics) -> Con
 
 
 def _check_format(root: Node) -> None:
-    if root["kind"].word().lower() in ("subscription", "trigger"):
+    if root["kind"].word().lower() in ("signature", "subscription", "trigger"):
         raise root["kind"].error("is not DataContract", "Use `lakepact apply FILE` for this kind.")
     required_text(root["kind"], "DataContract")
     choice(root["kind"], ["DataContract"])

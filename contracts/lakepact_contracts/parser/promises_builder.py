@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from lakepact_common.names import Identifier, format_name
+from lakepact_common.names import Identifier, format_name, is_readable
 from lakepact_common.yaml_nodes import Node
 from lakepact_contracts.model import (
     Clause,
@@ -73,7 +73,7 @@ class TablePromisesBuilder:
         with self.diagnostics.collecting("warning"):
             tags = [f"classification={node['classification'].word()}"] if node["classification"] else []
             tags += [tag.word() for tag in node["tags"].items()]
-            self.tags.update({(path, tag): None for tag in tags if tag and tag.isprintable()})
+            self.tags.update({(path, tag): None for tag in tags if tag and is_readable(tag)})
 
     def finish(self) -> TablePromises:
         return TablePromises(

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
     delete,
+    or_,
     select,
     update,
 )
@@ -23,6 +24,7 @@ from lakepact_catalog.model.records import Warehouse
 from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.json_types import Json
+from lakepact_common.names import fold_case, is_readable
 from lakepact_workers.resources.specs import Destination, Subscription, Trigger
 
 ResourceKind = Literal["Subscription", "Trigger"]
@@ -77,9 +79,23 @@ def list_all(connection: Connection, warehouse: Warehouse, kind: ResourceKind) -
 def lookup(
     connection: Connection, warehouse: Warehouse, kind: ResourceKind, name: str, lock: bool = False
 ) -> StoredResource | None:
-    if not name.isprintable():  # no resource has such a name
+    """Finds a resource by any spelling of its name.
+
+    Earlier releases keyed it by `name.lower()`, and so may have stored two spellings of one name. Each of those
+    is found by its own spelling.
+    """
+    if not is_readable(name):  # no resource has such a name
         return None
-    return _fetch_one(connection, _select_kind(warehouse, kind).where(resources.c.key == name.lower()), lock)
+    query = select(resources.c.id, resources.c.name).where(
+        resources.c.warehouse_id == warehouse.id,
+        resources.c.kind == kind,
+        # A key with only ASCII in it is already folded.
+        or_(resources.c.key == fold_case(name), resources.c.key.regexp_match("[^ -~]")),
+    )
+    rows = connection.execute(query.order_by(resources.c.created_at, resources.c.key))
+    spellings = [row for row in rows if fold_case(row.name) == fold_case(name)]
+    best = max(spellings, key=lambda row: row.name.lower() == name.lower(), default=None)
+    return by_id(connection, best.id, lock) if best else None
 
 
 def by_id(connection: Connection, resource_id: str, lock: bool = False) -> StoredResource | None:
@@ -128,7 +144,7 @@ def apply(
         update_fields(connection, old.id, **fields)
         return old.id, "updated"
     resource_id = str(uuid.uuid4())
-    unique_key = {"warehouse_id": warehouse.id, "kind": resource.kind, "key": resource.name.lower()}
+    unique_key = {"warehouse_id": warehouse.id, "kind": resource.kind, "key": fold_case(resource.name)}
     put(connection, resources, id=resource_id, **fields, **unique_key, state={}, created_at=now)
     return resource_id, "created"
 

@@ -9,14 +9,14 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from lakepact_common import addresses, durations
-from lakepact_common.names import parse_name
+from lakepact_common.names import is_readable, parse_name
 from lakepact_common.yaml_nodes import normalize_key
 from lakepact_events.filters import Filter
 from lakepact_events.types import TYPES
 
 
 def _validate_name(text: str) -> str:
-    if not text.isprintable():
+    if not is_readable(text):
         raise ValueError("cannot hold line breaks or invisible characters")
     return text
 
