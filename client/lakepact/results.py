@@ -20,7 +20,7 @@ class SignatureInfo:
     """Whether the signature has an address for alerts. The address itself is never returned."""
     signed_at: datetime
     holder: str
-    """The user, client, group or role that may release the signature."""
+    """The user, client, group or role that may approve and unsign."""
     ends_at: datetime | None
     """When the signature ends, if the owner has dismissed it."""
 
@@ -36,7 +36,7 @@ class NoticeInfo:
     taken_away: list[str]
     """The promises that will be removed."""
     awaited: list[str]
-    """The affected consumers that have not released yet."""
+    """The affected consumers that have not approved yet."""
     released: list[str]
 
 
@@ -55,6 +55,8 @@ class ContractInfo:
     notice: NoticeInfo | None
     override_until: datetime | None
     """Until this time, one breaking commit is allowed."""
+    state_id: str = ""
+    """Names the terms and the notice, for a step's `if_state`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,11 +87,39 @@ class CheckInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class AlterationInfo:
+    """A change that a table has yet to make in order to match a version of its contract."""
+
+    version: str
+    allowed: bool
+    """False while that version is waiting."""
+    kind: str
+    """`rename`, `widen`, `add` or `replace`."""
+    table: str
+    column: str
+    statement: str
+    """In Spark's SQL. It is a sentence if no single statement makes the change."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RevisionInfo:
+    """A contract file that was applied."""
+
+    number: int
+    version: str
+    status: str
+    """`in force`, `waiting`, `withdrawn`, `superseded`, `ended`, `draft` or `proposed`."""
+    at: datetime
+    actor: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ContractDetails(ContractInfo):
     """A contract with its clauses and its latest check results."""
 
     clauses: list[ClauseInfo]
     checks: list[CheckInfo]
+    alterations: list[AlterationInfo] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +170,10 @@ class PlanResult:
     """How the tables fail the contract. With any, applying it is rejected."""
     warnings: list[str]
     problems: list[ProblemInfo]
+    id: str = ""
+    """Pass it to `apply` as `if_plan`."""
+    rejection: str | None = None
+    """Why the file cannot be applied, if that is not for its mismatches."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -165,6 +199,8 @@ class ContractHistoryEntry:
     taken_away: list[str] | None = None
     reason: str | None = None
     violations: list[ViolationInfo] | None = None
+    state_id: str | None = None
+    withdrawn_version: str | None = None
     source_version: str | None = None
     """The version of the file that was applied, if the action had one."""
     table_ids: dict[str, str | None] = field(default_factory=dict)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from lakepact_common import durations
 from lakepact_common.names import Identifier, fold_path, format_name, in_region, overlap
+from lakepact_contracts import renames
 from lakepact_contracts.model import ColumnPromise, Contract, TablePromises, ValuePromise
 from lakepact_contracts.rules import VALUE_RULES, RuleViolation, describe_promise
 from lakepact_contracts.rules.schema import ColumnMissing, TypeMismatch
@@ -19,9 +20,11 @@ _VERSION = re.compile(r"v?(\d{1,18})(?:\.(\d{1,18}))?(?:\.(\d{1,18}))?(?:[-+].*)
 
 
 class PromiseKind(Enum):
-    """The kinds of promise that `was_forbidden_by` has to tell apart."""
+    """The kinds of promise that messages and `was_forbidden_by` have to tell apart."""
 
     COLUMN_EXISTS = auto()
+    COLUMN_NAME = auto()  # the column stays, under another name
+    NARROW_TYPE = auto()  # the column stays, with a type that Iceberg can widen it to
     FROZEN_SCHEMA = auto()
     OTHER = auto()
 
@@ -43,6 +46,13 @@ class PromiseRef:
             if qualified and overlap(self.path, column[len(prefix) :]):
                 return True
         return overlap(self.path, column)
+
+    def is_covered_by(self, announced: Sequence["PromiseRef"]) -> bool:
+        """Returns True if a notice that removes `announced` has warned of this loss, or of a greater one."""
+        return self in announced or any(
+            other.kind is PromiseKind.COLUMN_EXISTS and (other.table, other.path) == (self.table, self.path)
+            for other in announced
+        )
 
     def __str__(self) -> str:
         where = " ".join(filter(None, (format_name(self.table), format_name(self.path))))
@@ -69,7 +79,12 @@ def removed_promises(old: Contract, new: Contract | None) -> list[PromiseRef]:
     return list(_only_in(old, new))
 
 
+def same_promises(one: Contract, other: Contract) -> bool:
+    return not any(_only_in(one, other)) and not any(_only_in(other, one))
+
+
 def differences(old: Contract, new: Contract) -> list[Difference]:
+    new = renames.link(old, new)
     ending = new.status in ("deprecated", "retired") and old.status == "active"
     breaking = removed_promises(old, None if ending else new)
     lines = {(clause.table, clause.column): clause.line for clause in reversed(new.clauses)}
@@ -78,13 +93,16 @@ def differences(old: Contract, new: Contract) -> list[Difference]:
         kind: Literal["breaking", "addition", "cosmetic"], verb: str, promise: PromiseRef
     ) -> Difference:
         table, column = format_name(promise.table), format_name(promise.path)
-        line = lines.get((table, column)) or lines.get((table, ""), 1)
-        return Difference(kind, table, column, f"{verb}: {promise.text}", line)
+        promises = new.table(promise.table)
+        new_column = format_name(renames.new_path(promise.path, promises)) if promises else column
+        line = lines.get((table, new_column)) or lines.get((table, ""), 1)
+        is_change = promise.kind in (PromiseKind.COLUMN_NAME, PromiseKind.NARROW_TYPE)
+        return Difference(kind, table, column, promise.text if is_change else f"{verb}: {promise.text}", line)
 
     result = [difference("breaking", "no longer promised", removed) for removed in breaking]
     if old.status == "draft":
         result += [difference("cosmetic", "left out of the draft", removed) for removed in _only_in(old, new)]
-    result += [difference("addition", "newly promised", added) for added in _only_in(new, old)]
+    result += [difference("addition", "newly promised", added) for added in _added(old, new)]
     for attribute in ("id", "name", "owner", "status"):
         old_value, new_value = getattr(old, attribute), getattr(new, attribute)
         if old_value != new_value:
@@ -124,16 +142,31 @@ def version_problem(old: str, new: str, needed: Bump) -> str | None:
     return f"this is a {needed} change, so {old} should become {suggested}, not {new}"
 
 
-def was_forbidden_by(violation: RuleViolation, table: Identifier, removed: list[PromiseRef]) -> bool:
+def major_version(version: str) -> int | None:
+    match = _VERSION.fullmatch(version)
+    return int(match[1]) if match else None
+
+
+def is_later(version: str, other: str) -> bool:
+    """Returns False if either is not a version number."""
+    match, other_match = _VERSION.fullmatch(version), _VERSION.fullmatch(other)
+    if not match or not other_match:
+        return False
+    return list(map(int, match.groups("0"))) > list(map(int, other_match.groups("0")))
+
+
+def was_forbidden_by(violation: RuleViolation, new: TablePromises, removed: list[PromiseRef]) -> bool:
     """Returns True if a promise that a revision removes has kept the owner from fixing the revision's violation."""
-    promises = [promise for promise in removed if fold_path(promise.table) == fold_path(table)]
+    promises = [promise for promise in removed if fold_path(promise.table) == fold_path(new.name)]
     kinds = {promise.kind for promise in promises}
     if PromiseKind.FROZEN_SCHEMA in kinds:
         return violation.rule in (ColumnMissing.name, TypeMismatch.name)
     if violation.rule == ColumnMissing.name:  # the column may be about to be renamed
         return PromiseKind.COLUMN_EXISTS in kinds
     return violation.rule == TypeMismatch.name and any(
-        promise.path and overlap(promise.path, violation.path) for promise in promises
+        promise.path and overlap(renames.new_path(promise.path, new), violation.path)
+        for promise in promises
+        if promise.kind is not PromiseKind.COLUMN_NAME
     )
 
 
@@ -143,10 +176,12 @@ def needing_proof(old: TablePromises | None, new: TablePromises) -> TablePromise
     A promise that is in force already is left out. If the data breaks it, that is a breach to report, and no reason
     to hold up a revision.
     """
+    new = replace(new, renames=tuple(renames.declared(new)))
     if new.ignore_existing_data:
-        new = replace(new, values=())
+        new = new.without_values()
     if old is None:
         return new
+    old = renames.in_new_names(old, new)
     if old.ignore_existing_data:
         old = replace(old, values=())
 
@@ -162,6 +197,19 @@ def needing_proof(old: TablePromises | None, new: TablePromises) -> TablePromise
         unique=tuple(promise for promise in new.unique if is_new(unique=(promise,))),
         queries=tuple(promise for promise in new.queries if is_new(queries=(promise,))),
     )
+
+
+def implied_values(
+    promises: Sequence[ValuePromise], by: Sequence[ValuePromise], table: TablePromises
+) -> list[ValuePromise]:
+    """Returns those of the promises that are about a column of `table`, and that one of `by` implies."""
+    columns = {fold_path(column.path): column for column in table.columns}
+    index = _by_rule_and_column(by)
+    return [
+        promise
+        for promise in promises
+        if fold_path(promise.path) in columns and _is_implied(promise, index, columns)
+    ]
 
 
 _ValueIndex = dict[tuple[str, Identifier], list[ValuePromise]]
@@ -180,18 +228,44 @@ def _is_implied(promise: ValuePromise, by: _ValueIndex, columns: dict[Identifier
 
 
 def _only_in(one: Contract, other: Contract) -> Iterator[PromiseRef]:
-    """Yields the promises of `one` that `other` does not imply."""
+    """Yields the promises of `one` that `other` does not imply, with the names that `one` uses."""
     if one.notice_period > other.notice_period:
         yield PromiseRef((), (), f"notice period of {durations.format_duration(one.notice_period)}")
     other_tables = {fold_path(table.name): table for table in other.tables}
     for table in one.tables:
-        if other_table := other_tables.get(fold_path(table.name)):
-            yield from _columns_only_in(table, other_table)
-            yield from _values_only_in(table, other_table)
-            yield from _table_checks_only_in(table, other_table)
-            yield from _terms_only_in(table, other_table)
-        else:
+        if (other_table := other_tables.get(fold_path(table.name))) is None:
             yield PromiseRef(table.name, (), "the table")
+            continue
+        renamed = renames.in_new_names(table, other_table)
+        own_paths = {new.path: old.path for old, new in zip(table.columns, renamed.columns, strict=True)}
+        for path, own_path in own_paths.items():
+            if path[-1] != own_path[-1]:
+                yield PromiseRef(
+                    table.name, own_path, f"renamed to {format_name(path)}", PromiseKind.COLUMN_NAME
+                )
+        for compare in (_columns_only_in, _values_only_in, _table_checks_only_in, _terms_only_in):
+            for promise in compare(renamed, other_table):
+                yield replace(promise, path=own_paths.get(promise.path, promise.path))
+
+
+def _added(old: Contract, new: Contract) -> Iterator[PromiseRef]:
+    """A renamed column and a widened type are changes, and are not listed again as additions."""
+    tables = []
+    for table in old.tables:
+        if counterpart := new.table(table.name):
+            table = renames.in_new_names(table, counterpart)
+            new_columns = {fold_path(column.path): column for column in counterpart.columns}
+            columns = []
+            for column in table.columns:
+                other = new_columns.get(fold_path(column.path), column)
+                columns.append(replace(column, types=other.types) if _is_widened(column, other) else column)
+            table = replace(table, columns=tuple(columns), renames=())
+        tables.append(table)
+    return _only_in(new, replace(old, tables=tuple(tables)))
+
+
+def _is_widened(old: ColumnPromise, new: ColumnPromise) -> bool:
+    return bool(old.types) and all(map(new.widening_of, old.types))
 
 
 def _columns_only_in(one: TablePromises, other: TablePromises) -> Iterator[PromiseRef]:
@@ -201,7 +275,10 @@ def _columns_only_in(one: TablePromises, other: TablePromises) -> Iterator[Promi
         if counterpart is None:
             yield PromiseRef(one.name, column.path, "the column", PromiseKind.COLUMN_EXISTS)
             continue
-        if column.types and not (counterpart.types and all(map(column.accepts, counterpart.types))):
+        if _is_widened(column, counterpart):
+            text = f"widened from {' or '.join(column.types)} to {' or '.join(counterpart.types)}"
+            yield PromiseRef(one.name, column.path, text, PromiseKind.NARROW_TYPE)
+        elif column.types and not (counterpart.types and all(map(column.accepts, counterpart.types))):
             yield PromiseRef(one.name, column.path, f"type {' or '.join(column.types)}")
         if column.required and not counterpart.required:
             yield PromiseRef(one.name, column.path, "required")

@@ -5,11 +5,13 @@ brought up to that time with `as_of` before a transition is applied. These value
 default.
 """
 
-from dataclasses import dataclass, replace
+import hashlib
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lakepact_common.names import Identifier, fold_case, format_name
-from lakepact_contracts.diff import PromiseRef, removed_promises
+from lakepact_common.names import Identifier, fold_case, format_name, quote
+from lakepact_contracts import renames
+from lakepact_contracts.diff import PromiseRef, is_later, major_version, removed_promises, same_promises
 from lakepact_contracts.model import Contract
 
 OVERRIDE_SECONDS = 3600
@@ -21,14 +23,25 @@ class TransitionError(Exception):
     """The transition is not valid in the contract's current state."""
 
 
+class StaleStateError(TransitionError):
+    """The step was decided on a state that the contract is no longer in."""
+
+    def __init__(self, state: "ContractState") -> None:
+        super().__init__(
+            f"Contract {quote(state.contract.id)} has changed since the state that this step names, so nothing was done. "
+            "Read it again, and decide anew."
+        )
+
+
 @dataclass(frozen=True, slots=True)
 class Signature:
     consumer: str
     columns: tuple[Identifier, ...] = ()  # empty means the whole contract
     notify: str = ""
     signed_at: float = 0
-    holder: str = ""  # the only user, client, group or role that may change it or release
+    holder: str = ""  # the only user, client, group or role that may change it or approve
     ends_at: float | None = None  # set when the owner has given notice on it
+    approved: str = ""  # the id of the state in which the consumer last approved a notice
 
     def relies_on(self, promise: PromiseRef) -> bool:
         return not self.columns or any(promise.concerns(column) for column in self.columns)
@@ -40,6 +53,14 @@ class Notice:
     deadline: float
     successor: Contract | None  # None ends the contract
     released: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class FormerVersion:
+    """A major version that has given way, and whose versioned name a signer has not had its full notice to leave."""
+
+    contract: Contract
+    until: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +79,18 @@ class ContractState:
     signatures: tuple[Signature, ...] = ()
     notice: Notice | None = None
     override: Override | None = None
+    former: tuple[FormerVersion, ...] = ()
+    # The subjects that have applied or accepted it. Whether a view's contract binds a base table depends on them.
+    applied_by: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def id(self) -> str:
+        """Names what a person decides on: the terms, and the notice. Other consumers' steps do not change it."""
+        notice = self.notice
+        terms = [self.standing, self.contract.digest()]
+        if notice:
+            terms += [f"{notice.deadline:.3f}", notice.successor.digest() if notice.successor else ""]
+        return hashlib.sha256(" ".join(terms).encode()).hexdigest()[:12]
 
     @property
     def stage(self) -> Stage:
@@ -113,30 +146,43 @@ def as_of(state: ContractState, now: float) -> ContractState:
         )
         state = _end_notice_if_released(replace(state, signatures=kept))
     if state.notice and now >= state.notice.deadline:
-        return _apply_successor(state, state.notice.successor)
+        state = _apply_successor(state, state.notice)
+    if any(now >= former.until for former in state.former):
+        state = replace(state, former=tuple(former for former in state.former if now < former.until))
     return state
 
 
+def require_state(state: ContractState, state_id: str | None) -> None:
+    if state_id is not None and state_id != state.id:
+        raise StaleStateError(state)
+
+
+def applied_by(state: ContractState, subject: str) -> ContractState:
+    return replace(state, applied_by=tuple(dict.fromkeys((*state.applied_by, subject))))
+
+
 def revise(state: ContractState | None, contract: Contract, now: float) -> ContractState:
-    """Applies a contract file. A status of `deprecated` or `retired` gives notice on the whole contract."""
+    """Applies a contract file. A status of `deprecated` or `retired` gives notice on the whole contract.
+
+    The file's renames must have been linked to the version in force.
+    """
     ending = contract.status in ("deprecated", "retired")
     contract = replace(contract, status="active") if ending else contract
     if state is None or state.standing == "retired":
         return ContractState(contract, "retired" if ending else "accepted")
     if state.standing == "proposed":
         raise TransitionError(
-            f"Contract {contract.id!r} is a consumer's proposal. Accept or reject it first."
+            f"Contract {quote(contract.id)} is a consumer's proposal. Accept or reject it first."
         )
     if ending:
         return terminate(state, now)
     notice = state.notice
-    if _is_unchanged(state.contract, contract):
-        # A pipeline that applies every file again must not withdraw a notice.
+    if _keeps_notice(state, contract):
         return replace(state, contract=contract)
     if notice and notice.successor is None:
         if state.relying_on(removed_promises(state.contract, contract)):
             advice = f"Withdraw that notice first: lakepact contract withdraw {contract.id}"
-            raise TransitionError(f"Contract {contract.id!r} is being terminated. {advice}")
+            raise TransitionError(f"Contract {quote(contract.id)} is being terminated. {advice}")
         return replace(state, contract=contract)
     return _give_notice(state, contract, now)
 
@@ -147,7 +193,7 @@ def terminate(state: ContractState, now: float) -> ContractState:
 
 def withdraw(state: ContractState) -> ContractState:
     if state.notice is None:
-        raise TransitionError(f"No notice is running on contract {state.contract.id!r}.")
+        raise TransitionError(f"No notice is running on contract {quote(state.contract.id)}.")
     return replace(state, notice=None)
 
 
@@ -155,25 +201,26 @@ def sign(state: ContractState, signature: Signature) -> ContractState:
     """Adds a signature, or replaces the consumer's earlier one. Signing never moves a deadline."""
     contract = state.contract
     if state.standing != "accepted":
-        raise TransitionError(f"Contract {contract.id!r} is {state.stage}, so it cannot be signed.")
-    promised = [
-        PromiseRef(table.name, column.path, "")
-        for version in state.contracts
-        for table in version.tables
-        for column in table.columns
-    ]
+        raise TransitionError(f"Contract {quote(contract.id)} is {state.stage}, so it cannot be signed.")
+    earlier = signature_of(state, signature.consumer)
+    signature = _follow_renames(
+        signature, contract
+    )  # a file may still have the name that was signed at first
+    promised = [promise for version in state.contracts for promise in _promised_columns(version)]
     for column in signature.columns:
-        if not any(promise.concerns(column) for promise in promised):
+        was_signed = earlier is not None and column in earlier.columns
+        if not was_signed and not any(promise.concerns(column) for promise in promised):
             names = ", ".join(dict.fromkeys(promise.path[0] for promise in promised))
             raise TransitionError(
-                f"Contract {contract.id!r} does not promise column {format_name(column)!r}. It promises: {names}."
+                f"Contract {quote(contract.id)} does not promise column {format_name(column)!r}. It promises: {names}."
             )
-    if earlier := signature_of(state, signature.consumer):
+    if earlier:
         updated = replace(
             signature,
             consumer=earlier.consumer,
             notify=signature.notify or earlier.notify,
             ends_at=earlier.ends_at,
+            approved=earlier.approved,
         )
         if replace(updated, signed_at=earlier.signed_at) == earlier:
             return state
@@ -183,13 +230,44 @@ def sign(state: ContractState, signature: Signature) -> ContractState:
     return _end_notice_if_released(replace(state, signatures=signatures))
 
 
+def approve(state: ContractState, consumer: str, state_id: str | None = None) -> ContractState:
+    """Agrees to the change that is under notice. Doing it again, or with no notice running, changes nothing."""
+    if state.standing == "retired":
+        return state
+    signature = _require_signature(state, consumer)
+    if state_id == signature.approved != "":
+        return state
+    require_state(state, state_id)
+    if state.notice is None or signature.consumer in state.notice.released:
+        return state
+    approved = replace(signature, approved=state.id)
+    signatures = tuple(approved if other is signature else other for other in state.signatures)
+    notice = replace(state.notice, released=(*state.notice.released, signature.consumer))
+    return _end_notice_if_released(replace(state, signatures=signatures, notice=notice))
+
+
+def unsign(state: ContractState, consumer: str, state_id: str | None = None) -> ContractState:
+    """Removes a signature, if it is there. For a proposal, that takes the proposal back."""
+    if (signature := signature_of(state, consumer)) is None:
+        return state
+    require_state(state, state_id)
+    if state.standing == "proposed":
+        return ContractState(state.contract, "retired")
+    notice = state.notice
+    if notice:
+        notice = replace(
+            notice, released=tuple(name for name in notice.released if name != signature.consumer)
+        )
+    signatures = tuple(other for other in state.signatures if other is not signature)
+    return _end_notice_if_released(replace(state, signatures=signatures, notice=notice))
+
+
 def release(state: ContractState, consumer: str) -> ContractState:
     """Approves the change that is under notice. If there is no notice, removes the consumer's signature."""
     signature = _require_signature(state, consumer)
     if state.notice is None:
         return replace(state, signatures=tuple(other for other in state.signatures if other is not signature))
-    released = tuple(dict.fromkeys((*state.notice.released, signature.consumer)))
-    return _end_notice_if_released(replace(state, notice=replace(state.notice, released=released)))
+    return approve(state, consumer)
 
 
 def dismiss(state: ContractState, consumer: str, now: float) -> ContractState:
@@ -204,38 +282,50 @@ def propose(state: ContractState | None, contract: Contract, signature: Signatur
     is_own_proposal = state and state.standing == "proposed" and signature_of(state, signature.consumer)
     if state and state.standing != "retired" and not is_own_proposal:
         raise TransitionError(
-            f"Contract {contract.id!r} exists. Sign it, or give the proposal an id of its own."
+            f"Contract {quote(contract.id)} exists. Sign it, or give the proposal an id of its own."
         )
     return ContractState(replace(contract, status="active"), "proposed", (signature,))
 
 
 def answer(state: ContractState, accept: bool) -> ContractState:
     if state.standing != "proposed":
-        raise TransitionError(f"Contract {state.contract.id!r} is {state.stage}, not a proposal.")
+        raise TransitionError(f"Contract {quote(state.contract.id)} is {state.stage}, not a proposal.")
     return replace(state, standing="accepted") if accept else ContractState(state.contract, "retired")
 
 
 def override(state: ContractState, by: str, reason: str, now: float) -> ContractState:
     """Allows one commit that the contract would refuse."""
     if not state.binding:
-        raise TransitionError(f"Contract {state.contract.id!r} is {state.stage}, so it refuses nothing.")
+        raise TransitionError(f"Contract {quote(state.contract.id)} is {state.stage}, so it refuses nothing.")
     if not reason.strip():
         raise TransitionError("An override needs a reason. Every signer will read it.")
     return replace(state, override=Override(by, reason.strip(), now + OVERRIDE_SECONDS))
 
 
-def _is_unchanged(current: Contract, contract: Contract) -> bool:
-    """Returns True if the contract has the current version and status, and the same promises."""
-    return (contract.version, contract.status) == (current.version, current.status) and not (
-        removed_promises(current, contract) or removed_promises(contract, current)
-    )
+def _keeps_notice(state: ContractState, contract: Contract) -> bool:
+    """Returns True if the file has the promises in force, and so says nothing about a change that is under notice.
+
+    A pipeline that applies every file again must not withdraw a notice, and neither must a cosmetic version. With a
+    number at or past that of the waiting revision, the file is meant to take that revision's place.
+    """
+    current = state.contract
+    if contract.status != current.status or not (
+        current.status == "draft" or same_promises(current, contract)
+    ):
+        return False
+    successor = state.notice.successor if state.notice else None
+    if successor is None or contract.version == current.version:
+        return True
+    return contract.version != successor.version and not is_later(contract.version, successor.version)
 
 
 def _give_notice(state: ContractState, successor: Contract | None, now: float) -> ContractState:
     current = state.notice
     removed = removed_promises(state.contract, successor)
     announced = removed_promises(state.contract, current.successor) if current else []
-    if current and (current.successor is None or set(removed) <= set(announced)):
+    if current and (
+        current.successor is None or all(promise.is_covered_by(announced) for promise in removed)
+    ):
         notice = replace(current, successor=successor)  # no further promise is removed, so the deadline stays
     else:
         notice = Notice(now, now + state.contract.notice_period, successor)
@@ -244,14 +334,30 @@ def _give_notice(state: ContractState, successor: Contract | None, now: float) -
 
 def _end_notice_if_released(state: ContractState) -> ContractState:
     if state.notice and not state.pending_consumers:
-        return _apply_successor(state, state.notice.successor)
+        return _apply_successor(state, state.notice)
     return state
 
 
-def _apply_successor(state: ContractState, successor: Contract | None) -> ContractState:
+def _apply_successor(state: ContractState, notice: Notice) -> ContractState:
+    successor = notice.successor
     if successor is None:
         return ContractState(state.contract, "retired")
-    return replace(state, contract=successor, notice=None)
+    major = major_version(successor.version)
+    former = [version for version in state.former if major_version(version.contract.version) != major]
+    # A signer whose columns stay is not waited for, and may still be reading them under the old versioned name.
+    all_approved = set(state.signers) <= set(notice.released)
+    if state.binding and major_version(state.contract.version) != major and not all_approved:
+        former.append(FormerVersion(state.contract, notice.deadline))
+    signatures = tuple(_follow_renames(signature, successor) for signature in state.signatures)
+    return replace(state, contract=successor, notice=None, signatures=signatures, former=tuple(former))
+
+
+def _promised_columns(contract: Contract) -> list[PromiseRef]:
+    return [PromiseRef(table.name, column.path, "") for table in contract.tables for column in table.columns]
+
+
+def _follow_renames(signature: Signature, contract: Contract) -> Signature:
+    return replace(signature, columns=renames.signed_columns(signature.columns, contract))
 
 
 def signature_of(state: ContractState, consumer: str) -> Signature | None:
@@ -266,5 +372,5 @@ def _require_signature(state: ContractState, consumer: str) -> Signature:
         return signature
     signers = ", ".join(state.signers) or "nobody"
     raise TransitionError(
-        f"{consumer!r} has not signed contract {state.contract.id!r}. Signed by: {signers}."
+        f"{quote(consumer)} has not signed contract {quote(state.contract.id)}. Signed by: {signers}."
     )

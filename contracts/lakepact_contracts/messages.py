@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from lakepact_common import durations
-from lakepact_common.names import Identifier
+from lakepact_common.names import Identifier, quote
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 from lakepact_contracts.rules import RuleViolation
@@ -30,9 +30,7 @@ class ContractViolation:
     def message(self) -> str:
         contract = self.contract
         violation = self.violation
-        summary = (
-            f"{violation.description} breaks contract {contract.id!r} {contract.version} [{violation.rule}]."
-        )
+        summary = f"{violation.description} breaks contract {quote(contract.id)} {contract.version} [{violation.rule}]."
         return f"{summary} {violation.detail}".rstrip()
 
 
@@ -74,7 +72,7 @@ def _how_to_proceed(violations: Sequence[ContractViolation]) -> Iterator[str]:
         yield (
             f"Notice runs until {format_time(state.notice.deadline)}, "
             f"or until {', '.join(state.pending_consumers)} "
-            f"can release: lakepact contract release {identifier} --consumer NAME"
+            f"can approve: lakepact contract approve {identifier} --consumer NAME"
         )
     elif removal and len(state.contract.tables) == 1:
         step = f"give notice ({period})" if state.signers else "end the contract, which takes effect at once"

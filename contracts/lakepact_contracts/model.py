@@ -1,13 +1,15 @@
 """A parsed contract and its promises. These values are stored, so a new field needs a default."""
 
+import hashlib
 import itertools
 import operator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from lakepact_common.durations import DAY
 from lakepact_common.names import Identifier, fold_path, format_name
+from lakepact_iceberg.metadata.table import promotes
 
 Operator = Literal["=", "!=", ">", ">=", "<", "<=", "between", "not between"]
 Status = Literal["draft", "active", "deprecated", "retired"]
@@ -91,6 +93,9 @@ class ColumnPromise:
     required: bool = False
     primary_key: bool = False
     partitioned: bool = False
+    # These two tell which column of the version before this one is, and promise nothing.
+    id: str = field(default="", compare=False)
+    renamed_from: str = field(default="", compare=False)
 
     @property
     def name(self) -> str:
@@ -101,6 +106,12 @@ class ColumnPromise:
         family = iceberg_type.partition("(")[0].partition("[")[0]
         integer_form = "decimal(*,0)" if family == "decimal" and iceberg_type.endswith(",0)") else family
         return not self.types or not {iceberg_type, family, integer_form}.isdisjoint(self.types)
+
+    def widening_of(self, iceberg_type: str, format_version: int = 3) -> str | None:
+        """Returns the promised type that Iceberg can widen a column to, if the column's own is not promised."""
+        if self.accepts(iceberg_type) or (iceberg_type == "date" and format_version < 3):
+            return None
+        return next((wider for wider in self.types if promotes(iceberg_type, wider)), None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +154,16 @@ class SqlPromise:
 
 
 @dataclass(frozen=True, slots=True)
+class Rename:
+    """A promised column had another name in an earlier version, and the table may still use that name."""
+
+    path: Identifier
+    former: str  # the last part of the earlier path
+    declared: bool = True  # False if it is only likely: see `likely_renames`
+    kept_values: tuple[ValuePromise, ...] = ()  # of a likely rename, the promises that both versions make
+
+
+@dataclass(frozen=True, slots=True)
 class TablePromises:
     name: Identifier  # the namespace's levels, then the table
     alias: str  # the schema object's `name`, by which SQL rules may call the table
@@ -162,10 +183,17 @@ class TablePromises:
     quarantine: bool = False  # whether a batch's failing rows are set aside, and the others committed
     quarantine_retention: float = DEFAULT_QUARANTINE_RETENTION
     ignore_existing_data: bool = False
+    renames: tuple[Rename, ...] = field(
+        default=(), compare=False
+    )  # set when the file is applied, newest first
 
     @property
     def about_data(self) -> bool:
         return bool(self.values or self.row_counts or self.unique or self.queries)
+
+    def without_values(self) -> "TablePromises":
+        declared = tuple(rename for rename in self.renames if rename.declared)
+        return replace(self, values=(), renames=declared)
 
 
 @dataclass(frozen=True, slots=True)
@@ -214,6 +242,11 @@ class Contract:
         tables = {table.name: _without_order(table) for table in self.tables}
         return _without_order(self) | {"tables": tables}
 
+    def digest(self) -> str:
+        """It is the same for equal contracts with the same renames, in every process."""
+        renames = sorted(repr((table.name, rename)) for table in self.tables for rename in table.renames)
+        return hashlib.sha256(repr((_canonical(self), renames)).encode()).hexdigest()
+
     def table(self, name: Identifier) -> TablePromises | None:
         wanted = fold_path(name)
         return next((table for table in self.tables if fold_path(table.name) == wanted), None)
@@ -221,5 +254,19 @@ class Contract:
 
 def _without_order(promises: Contract | TablePromises) -> dict[str, object]:
     """Returns the fields by name, with each tuple as a set."""
-    values = {attribute.name: getattr(promises, attribute.name) for attribute in fields(promises)}
+    values = _compared_fields(promises)
     return {name: set(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def _compared_fields(value: Any) -> dict[str, object]:
+    return {
+        attribute.name: getattr(value, attribute.name) for attribute in fields(value) if attribute.compare
+    }
+
+
+def _canonical(value: object) -> object:
+    if is_dataclass(value):
+        return list(map(_canonical, _compared_fields(value).values()))
+    if isinstance(value, tuple) and not all(isinstance(item, str) for item in value):
+        return sorted(repr(_canonical(item)) for item in value)
+    return float(value) if isinstance(value, int) else value  # a stored 7 is read back as 7.0

@@ -138,6 +138,10 @@ class ContractData(Data):
     taken_away: list[str] | None = None
     reason: str | None = None
     violations: list[Violation] | None = None
+    state_id: str | None = None
+    """The contract's state after the change. A later step can name it, to be refused if it has changed again."""
+    withdrawn_version: str | None = None
+    """The waiting revision that this change cancels."""
 
 
 class SloData(Data):
@@ -214,7 +218,7 @@ _VERBS: list[tuple[str, str, type[Data]]] = [
     ("commit", "refused", RefusalData),
     ("commit", "quarantined", QuarantineData),
     ("rebuild", "started cancelled expired", RebuildData),
-    ("contract", "drafted activated proposed rejected signed released dismissed", ContractData),
+    ("contract", "drafted activated proposed rejected signed released unsigned dismissed", ContractData),
     ("contract", "deprecated reminded reinstated retired overridden broken", ContractData),
     ("slo", "breached recovered", SloData),
     ("namespace", "created updated dropped", PropertiesData),

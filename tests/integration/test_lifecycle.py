@@ -174,7 +174,7 @@ def test_weakening_the_contract_itself_needs_notice(signed, loophole):
 
 def test_a_revision_may_describe_a_schema_that_the_active_version_forbids(signed):
     renamed = LESS + "\n- {name: total, logicalType: number}"
-    assert "once this revision is in force" in signed.apply(renamed, version="2.0.0")["warnings"][0]
+    assert "once this revision is in force" in " ".join(signed.apply(renamed, version="2.0.0")["warnings"])
     signed.step("release", consumer="finance")
     ok(
         signed.commit(

@@ -4,11 +4,13 @@ from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, TableName, Text
 from lakepact_app.api.routing import IN_WAREHOUSE, Context, api_router
 from lakepact_catalog.services.contract_checks import CheckContractRequest, ContractCheckResult
 from lakepact_catalog.services.contract_requests import (
+    ApplyContractRequest,
     ConsumerRequest,
     ContractFile,
     OverrideContractRequest,
     ProposeContractRequest,
     SignContractRequest,
+    StepRequest,
     TerminateContractRequest,
 )
 from lakepact_catalog.services.contract_views import (
@@ -17,11 +19,13 @@ from lakepact_catalog.services.contract_views import (
     ContractList,
     ContractPlan,
     ContractSource,
-    ContractView,
+    RevisionList,
+    StepResult,
 )
 from lakepact_catalog.services.overview import Overview
 
 router = api_router(IN_WAREHOUSE)
+_ANY_STATE = StepRequest()
 
 
 @router.get("/contracts")
@@ -32,9 +36,9 @@ def list_contracts(
 
 
 @router.post("/contracts")
-def apply_contract(context: Context, warehouse: str, body: ContractFile) -> ContractPlan:
+def apply_contract(context: Context, warehouse: str, body: ApplyContractRequest) -> ContractPlan:
     """Registers a contract or a revision. A revision that removes a signed promise starts a notice period."""
-    return context.services.contracts.apply(context.caller, warehouse, body)
+    return context.services.contracts.apply(context.caller, warehouse, body, body.if_plan)
 
 
 @router.post("/plans")
@@ -65,25 +69,45 @@ def contract_history(context: Context, warehouse: str, contract: str) -> Contrac
     return context.services.contract_queries.history(context.caller, warehouse, contract)
 
 
+@router.get("/contracts/{contract}/revisions")
+def contract_revisions(context: Context, warehouse: str, contract: str) -> RevisionList:
+    """Lists every file that was applied, oldest first, with what became of it."""
+    return context.services.contract_queries.revisions(context.caller, warehouse, contract)
+
+
 @router.get("/contracts/{contract}/source")
-def contract_source(context: Context, warehouse: str, contract: str, version: Text = "") -> ContractSource:
-    """Returns the file of a version, by default the one in force."""
-    return context.services.contract_queries.source(context.caller, warehouse, contract, version)
+def contract_source(
+    context: Context, warehouse: str, contract: str, version: Text = "", revision: int | None = None
+) -> ContractSource:
+    """Returns the file of a revision, or the latest one of a version, or by default the one in force."""
+    return context.services.contract_queries.source(context.caller, warehouse, contract, version, revision)
 
 
 @router.post("/contracts/{contract}/sign")
-def sign_contract(context: Context, warehouse: str, contract: str, body: SignContractRequest) -> ContractView:
+def sign_contract(context: Context, warehouse: str, contract: str, body: SignContractRequest) -> StepResult:
     return context.services.contracts.sign(context.caller, warehouse, contract, body)
 
 
+@router.post("/contracts/{contract}/approve")
+def approve_notice(context: Context, warehouse: str, contract: str, body: ConsumerRequest) -> StepResult:
+    """Agrees to the change that is under notice. Repeating it changes nothing."""
+    return context.services.contracts.approve(context.caller, warehouse, contract, body)
+
+
+@router.post("/contracts/{contract}/unsign")
+def unsign_contract(context: Context, warehouse: str, contract: str, body: ConsumerRequest) -> StepResult:
+    """Removes a signature, or takes a proposal back. Repeating it changes nothing."""
+    return context.services.contracts.unsign(context.caller, warehouse, contract, body)
+
+
 @router.post("/contracts/{contract}/release")
-def release_contract(context: Context, warehouse: str, contract: str, body: ConsumerRequest) -> ContractView:
+def release_contract(context: Context, warehouse: str, contract: str, body: ConsumerRequest) -> StepResult:
     """Approves the change that is under notice or, if no notice is running, gives up the signature."""
     return context.services.contracts.release(context.caller, warehouse, contract, body)
 
 
 @router.post("/contracts/{contract}/dismiss")
-def dismiss_signer(context: Context, warehouse: str, contract: str, body: ConsumerRequest) -> ContractView:
+def dismiss_signer(context: Context, warehouse: str, contract: str, body: ConsumerRequest) -> StepResult:
     """Gives notice on one signature, which ends with the notice period."""
     return context.services.contracts.dismiss(context.caller, warehouse, contract, body)
 
@@ -91,29 +115,35 @@ def dismiss_signer(context: Context, warehouse: str, contract: str, body: Consum
 @router.post("/contracts/{contract}/terminate")
 def terminate_contract(
     context: Context, warehouse: str, contract: str, body: TerminateContractRequest
-) -> ContractView:
+) -> StepResult:
     return context.services.contracts.terminate(context.caller, warehouse, contract, body)
 
 
 @router.post("/contracts/{contract}/withdraw")
-def withdraw_notice(context: Context, warehouse: str, contract: str) -> ContractView:
-    return context.services.contracts.withdraw(context.caller, warehouse, contract)
+def withdraw_notice(
+    context: Context, warehouse: str, contract: str, body: StepRequest = _ANY_STATE
+) -> StepResult:
+    return context.services.contracts.withdraw(context.caller, warehouse, contract, body)
 
 
 @router.post("/contracts/{contract}/accept")
-def accept_proposal(context: Context, warehouse: str, contract: str) -> ContractView:
-    return context.services.contracts.accept(context.caller, warehouse, contract)
+def accept_proposal(
+    context: Context, warehouse: str, contract: str, body: StepRequest = _ANY_STATE
+) -> StepResult:
+    return context.services.contracts.accept(context.caller, warehouse, contract, body)
 
 
 @router.post("/contracts/{contract}/reject")
-def reject_proposal(context: Context, warehouse: str, contract: str) -> ContractView:
-    return context.services.contracts.reject(context.caller, warehouse, contract)
+def reject_proposal(
+    context: Context, warehouse: str, contract: str, body: StepRequest = _ANY_STATE
+) -> StepResult:
+    return context.services.contracts.reject(context.caller, warehouse, contract, body)
 
 
 @router.post("/contracts/{contract}/override")
 def override_contract(
     context: Context, warehouse: str, contract: str, body: OverrideContractRequest
-) -> ContractView:
+) -> StepResult:
     """Lets one breaking commit through within the next hour. Every signer is notified."""
     return context.services.contracts.override(context.caller, warehouse, contract, body)
 

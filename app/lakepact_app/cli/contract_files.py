@@ -90,19 +90,23 @@ def plan(
     reporter.report_differences(result["differences"], result["version_problem"])
     for mismatch in result["mismatches"]:
         reporter.report("error", mismatch["message"])
+    if result["rejection"]:
+        reporter.report("error", result["rejection"])
     for warning in result["warnings"]:
         reporter.report("warning", warning)
-    reporter.report("notice", _summarize_plan(result, breaking))
+    reporter.report("notice", f"{_summarize_plan(result, breaking)} Plan: {result['id']}.")
     if reporter.format is Format.JSON:
         output.dump({"breaking": breaking, **result})
-    raise typer.Exit(1 if breaking or result["mismatches"] or result["version_problem"] else 0)
+    raise typer.Exit(
+        1 if breaking or result["mismatches"] or result["rejection"] or result["version_problem"] else 0
+    )
 
 
 def _summarize_plan(result: dict[str, Any], breaking: bool) -> str:
-    if result["mismatches"]:
+    if result["mismatches"] or result["rejection"]:
         return "It would be rejected."
     if breaking and (notice := result["contract"]["notice"]):
-        when = f"would take effect at {notice['deadline']} unless they release sooner"
+        when = f"would take effect at {notice['deadline']} unless they approve sooner"
         return f"It affects {', '.join(result['affected'])}, and {when}."
     if result["changed"]:
         return "It affects no signer, and would take effect immediately."

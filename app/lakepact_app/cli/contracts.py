@@ -1,5 +1,7 @@
 """The commands that read or change contracts on a server."""
 
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +10,7 @@ import typer
 from lakepact_app.cli import diagnostics, output, refusals
 from lakepact_app.cli.diagnostics import FileReporter, Format, Namespace
 from lakepact_app.cli.output import AsJson, Warehouse, Yes, echo
+from lakepact_common.names import fold_case, quote
 
 Id = Annotated[str, typer.Argument(metavar="ID")]
 Consumer = Annotated[str, typer.Option(help="The team, dashboard or model that reads the table.")]
@@ -16,6 +19,13 @@ Columns = Annotated[
 ]
 Notify = Annotated[
     str, typer.Option(help="An email address or webhook URL for alerts about refusals and notices.")
+]
+
+IfState = Annotated[
+    str | None,
+    typer.Option(
+        metavar="STATE", help="Do nothing unless the contract is still in this state, as `show` printed it."
+    ),
 ]
 
 app = output.group("Write, register and sign data contracts.")
@@ -30,23 +40,39 @@ def _format_signature(signature: dict[str, Any]) -> str:
 def _print_state(contract: dict[str, Any]) -> None:
     signers = ", ".join(map(_format_signature, contract["signatures"]))
     echo(
-        f"Contract {contract['id']!r} {contract['version']} is {contract['status']}. Signed by: {signers or 'nobody'}."
+        f"Contract {quote(contract['id'])} {contract['version']} is {contract['status']}. Signed by: {signers or 'nobody'}."
     )
+    if contract["status"] == "draft":
+        echo("A draft refuses nothing. `lakepact contract show` lists what it would have refused.")
     if notice := contract["notice"]:
         outcome = f"Version {notice['next_version']} takes effect" if notice["next_version"] else "It ends"
         echo(
-            f"{outcome} at {notice['deadline']}, or as soon as these release: {', '.join(notice['awaited'])}."
+            f"{outcome} at {notice['deadline']}, or as soon as these approve: {', '.join(notice['awaited'])}."
         )
     if contract["override_until"]:
         echo(f"One breaking commit is allowed until {contract['override_until']}.")
 
 
-def _run_action(warehouse: str, contract: str, action: str, as_json: bool, **body: Any) -> None:
-    result = output.client(warehouse).within("POST", "contracts", contract, action, body=body)
+def _run_action(
+    warehouse: str, contract: str, action: str, as_json: bool, if_state: str | None, **body: Any
+) -> dict[str, Any]:
+    if if_state is not None:
+        body["if_state"] = if_state
+    result: dict[str, Any] = output.client(warehouse).within("POST", "contracts", contract, action, body=body)
     if as_json:
         output.dump(result)
-    else:
-        _print_state(result)
+        return result
+    if result.get("changed") is False:
+        echo("Nothing changed.")
+    _print_state(result)
+    return result
+
+
+def _print_alterations(alterations: list[dict[str, Any]]) -> None:
+    for (version, allowed), group in groupby(alterations, itemgetter("version", "allowed")):
+        echo("Still to be done:" if allowed else f"To be done once version {version} is in force:")
+        for alteration in group:
+            echo(f"  {alteration['statement']}")
 
 
 def _submit(
@@ -74,13 +100,22 @@ def _signature_body(consumer: str, columns: str, notify: str) -> dict[str, Any]:
 
 @app.command()
 def apply(
-    file: Path, namespace: Namespace = None, warehouse: Warehouse = "default", as_json: AsJson = False
+    file: Path,
+    namespace: Namespace = None,
+    if_plan: Annotated[
+        str | None,
+        typer.Option(metavar="PLAN", help="Do nothing unless the file would still do what this plan showed."),
+    ] = None,
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
 ) -> None:
     """Register a contract or a new version.
 
     A version that removes a signed promise starts the notice period.
     """
-    _submit("contracts", file, namespace, warehouse, as_json)
+    _submit(
+        "contracts", file, namespace, warehouse, as_json, **({} if if_plan is None else {"if_plan": if_plan})
+    )
 
 
 @app.command("list")
@@ -109,19 +144,29 @@ def show(
     contract: Id,
     source: Annotated[bool, typer.Option("--source", help="Print the file that was applied.")] = False,
     version: Annotated[str | None, typer.Option(help="Print the file of this version.")] = None,
+    revision: Annotated[
+        int | None, typer.Option(help="Print the file of this revision, from `revisions`.")
+    ] = None,
     warehouse: Warehouse = "default",
     as_json: AsJson = False,
 ) -> None:
     """Show a contract's state, clauses and latest check results."""
     client = output.client(warehouse)
-    if source or version:
-        file = client.within("GET", "contracts", contract, "source", version=version)
+    if source or version or revision is not None:
+        file = client.within("GET", "contracts", contract, "source", version=version, revision=revision)
         return output.dump(file) if as_json else print(file["source"], end="")
     details = client.within("GET", "contracts", contract)
     if as_json:
         return output.dump(details)
     _print_state(details)
-    echo(f"Owner: {details['owner'] or 'not named'}. Notice period: {details['notice_period']}.\n")
+    echo(
+        f"Owner: {details['owner'] or 'not named'}. Notice period: {details['notice_period']}. "
+        f"State: {details['state_id']}."
+    )
+    for change in details["notice"]["taken_away"] if details["notice"] else ():
+        echo(f"  {change}")
+    _print_alterations(details["alterations"])
+    echo("")
     diagnostics.print_clauses(details["clauses"])
     if details["checks"]:
         echo("")
@@ -156,7 +201,7 @@ def check(
             echo(f"\nTo find every failing row, run this in DuckDB:\n{table['query']}")
         refusals.print_rows(table["rows"])
     if not result["passed"]:
-        raise typer.Exit(1) if as_json else output.Failure(f"Contract {contract!r} is not met.")
+        raise typer.Exit(1) if as_json else output.Failure(f"Contract {quote(contract)} is not met.")
 
 
 @app.command()
@@ -168,59 +213,115 @@ def history(contract: Id, warehouse: Warehouse = "default", as_json: AsJson = Fa
 
 
 @app.command()
+def revisions(contract: Id, warehouse: Warehouse = "default", as_json: AsJson = False) -> None:
+    """List every file that was applied, and whether it is in force, waiting or withdrawn."""
+    entries = output.client(warehouse).within("GET", "contracts", contract, "revisions")["revisions"]
+    output.records(entries, ["number", "version", "status", "at", "actor"], as_json, "No revisions.")
+
+
+@app.command()
 def sign(
     contract: Id,
     consumer: Consumer,
     columns: Columns = "",
     notify: Notify = "",
     holder: Annotated[
-        str | None, typer.Option(help="A group:NAME or role:NAME whose members may release the signature.")
+        str | None,
+        typer.Option(help="A group:NAME or role:NAME whose members may approve for the signature."),
     ] = None,
+    if_state: IfState = None,
     warehouse: Warehouse = "default",
     as_json: AsJson = False,
 ) -> None:
     """Sign a contract. Its promises can then be removed only with notice."""
     _run_action(
-        warehouse, contract, "sign", as_json, holder=holder, **_signature_body(consumer, columns, notify)
+        warehouse,
+        contract,
+        "sign",
+        as_json,
+        if_state,
+        holder=holder,
+        **_signature_body(consumer, columns, notify),
     )
 
 
 @app.command()
-def release(
-    contract: Id, consumer: Consumer, warehouse: Warehouse = "default", as_json: AsJson = False
+def approve(
+    contract: Id,
+    consumer: Consumer,
+    if_state: IfState = None,
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
 ) -> None:
-    """Approve the change that is under notice.
+    """Agree to the change that is under notice. Repeating this changes nothing."""
+    _run_action(warehouse, contract, "approve", as_json, if_state, consumer=consumer)
 
-    If there is no notice, this removes the consumer's signature.
+
+@app.command()
+def unsign(
+    contract: Id,
+    consumer: Consumer,
+    if_state: IfState = None,
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Remove a signature, or take a proposal back. Repeating this changes nothing."""
+    _run_action(warehouse, contract, "unsign", as_json, if_state, consumer=consumer)
+
+
+@app.command()
+def release(
+    contract: Id,
+    consumer: Consumer,
+    if_state: IfState = None,
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Do `approve` if a notice is running, and `unsign` if none is.
+
+    Prefer those two commands, because repeating this one can remove the signature.
     """
-    _run_action(warehouse, contract, "release", as_json, consumer=consumer)
+    result = _run_action(warehouse, contract, "release", as_json, if_state, consumer=consumer)
+    signers = {fold_case(signature["consumer"]) for signature in result["signatures"]}
+    if fold_case(consumer.strip()) not in signers and result["status"] != "retired":
+        echo(
+            "No notice was running, so this removed the signature. Use `contract approve` to avoid that.",
+            err=True,
+        )
 
 
 @app.command()
 def dismiss(
-    contract: Id, consumer: Consumer, warehouse: Warehouse = "default", as_json: AsJson = False
+    contract: Id,
+    consumer: Consumer,
+    if_state: IfState = None,
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
 ) -> None:
     """As the owner, give notice on one signature. It ends after the notice period."""
-    _run_action(warehouse, contract, "dismiss", as_json, consumer=consumer)
+    _run_action(warehouse, contract, "dismiss", as_json, if_state, consumer=consumer)
 
 
 @app.command()
 def terminate(
     contract: Id,
     reason: Annotated[str | None, typer.Option(help="The reason to give to the signers.")] = None,
+    if_state: IfState = None,
     warehouse: Warehouse = "default",
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Give notice that a contract will end. An unsigned contract ends immediately."""
-    output.confirm(f"Give notice on contract {contract!r}?", yes)
-    _run_action(warehouse, contract, "terminate", as_json, reason=reason)
+    output.confirm(f"Give notice on contract {quote(contract)}?", yes)
+    _run_action(warehouse, contract, "terminate", as_json, if_state, reason=reason)
 
 
 @app.command()
-def withdraw(contract: Id, warehouse: Warehouse = "default", as_json: AsJson = False) -> None:
+def withdraw(
+    contract: Id, if_state: IfState = None, warehouse: Warehouse = "default", as_json: AsJson = False
+) -> None:
     """Cancel the notice in progress."""
-    _run_action(warehouse, contract, "withdraw", as_json)
+    _run_action(warehouse, contract, "withdraw", as_json, if_state)
 
 
 @app.command()
@@ -237,25 +338,30 @@ def propose(
 
 
 @app.command()
-def accept(contract: Id, warehouse: Warehouse = "default", as_json: AsJson = False) -> None:
+def accept(
+    contract: Id, if_state: IfState = None, warehouse: Warehouse = "default", as_json: AsJson = False
+) -> None:
     """Accept a proposal, so that it is enforced."""
-    _run_action(warehouse, contract, "accept", as_json)
+    _run_action(warehouse, contract, "accept", as_json, if_state)
 
 
 @app.command()
-def reject(contract: Id, warehouse: Warehouse = "default", as_json: AsJson = False) -> None:
+def reject(
+    contract: Id, if_state: IfState = None, warehouse: Warehouse = "default", as_json: AsJson = False
+) -> None:
     """Reject a proposal."""
-    _run_action(warehouse, contract, "reject", as_json)
+    _run_action(warehouse, contract, "reject", as_json, if_state)
 
 
 @app.command()
 def override(
     contract: Id,
     reason: Annotated[str, typer.Option(help="The reason, which is sent to every signer.")],
+    if_state: IfState = None,
     warehouse: Warehouse = "default",
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:
     """Allow one breaking commit within the next hour, in an emergency."""
-    output.confirm(f"Let one commit break contract {contract!r}?", yes)
-    _run_action(warehouse, contract, "override", as_json, reason=reason)
+    output.confirm(f"Let one commit break contract {quote(contract)}?", yes)
+    _run_action(warehouse, contract, "override", as_json, if_state, reason=reason)

@@ -30,6 +30,8 @@ PAGES: dict[tuple[str, str], Callable[..., Any]] = {}
 # What a page says after an action. Only the key is in the URL, so that a link cannot put its own words on a page.
 _CONFIRMATIONS = {
     "sign": "Signed.",
+    "approve": "Approved.",
+    "unsign": "The signature is removed.",
     "release": "Released.",
     "terminate": "Notice is given.",
     "withdraw": "The notice is withdrawn.",

@@ -13,6 +13,7 @@ from lakepact_catalog.services.contract_requests import (
     ConsumerRequest,
     ContractFile,
     SignContractRequest,
+    StepRequest,
     TerminateContractRequest,
 )
 from lakepact_common.errors import BadRequestError, CatalogError, InvalidContractError, NotFoundError
@@ -49,7 +50,7 @@ def take_step(page: PageContext) -> Response:
     target = (page.caller, page.warehouse, contract_id)
     fields: dict[str, Any] = {
         name: value
-        for name in ("consumer", "notify", "holder", "reason")
+        for name in ("consumer", "notify", "holder", "reason", "if_state")
         if (value := page.param(name).strip())
     }
     if "column" in page.form:
@@ -57,16 +58,20 @@ def take_step(page: PageContext) -> Response:
     match step := page.param("step"):
         case "sign":
             service.sign(*target, from_form(SignContractRequest, **fields))
+        case "approve":
+            service.approve(*target, from_form(ConsumerRequest, **fields))
+        case "unsign":
+            service.unsign(*target, from_form(ConsumerRequest, **fields))
         case "release":
             service.release(*target, from_form(ConsumerRequest, **fields))
         case "terminate":
             service.terminate(*target, from_form(TerminateContractRequest, **fields))
         case "withdraw":
-            service.withdraw(*target)
+            service.withdraw(*target, from_form(StepRequest, **fields))
         case "accept":
-            service.accept(*target)
+            service.accept(*target, from_form(StepRequest, **fields))
         case "reject":
-            service.reject(*target)
+            service.reject(*target, from_form(StepRequest, **fields))
         case _:
             raise BadRequestError("That is not a step on a contract")
     return page.redirect("contract", step, id=contract_id)
@@ -145,7 +150,9 @@ def check_or_apply(page: PageContext) -> Response:
         file = from_form(ContractFile, source=source, namespace=namespace or None)
         if page.param("step") == "apply":
             if page.param("checked") == digest:
-                applied = page.services.contracts.apply(page.caller, page.warehouse, file)
+                applied = page.services.contracts.apply(
+                    page.caller, page.warehouse, file, page.param("plan") or None
+                )
                 return page.redirect("contract", "apply", id=applied.contract.id)
             refusal = (
                 "Nothing was applied, because the text has changed since its check. This is the new check."

@@ -141,7 +141,7 @@ def _run_steps(client: Client, receiver: Receiver) -> None:
     client.contracts.terminate("orders", reason="Amounts move to the payments table.")
     notice = receiver.expect("finance", "contract.deprecated")
     _show(f"   The deadline is {notice['data']['alert']['deadline']}.")
-    client.contracts.release("orders", "finance")
+    client.contracts.approve("orders", "finance")
     receiver.expect("checkout-team", "contract.retired")
 
     _print("\n7. Now the change is accepted.")

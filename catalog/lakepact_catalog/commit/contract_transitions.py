@@ -16,7 +16,7 @@ from lakepact_common.errors import ConcurrentModificationError, ConflictError, N
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
 from lakepact_contracts.diff import removed_promises
-from lakepact_contracts.lifecycle import ContractState, TransitionError
+from lakepact_contracts.lifecycle import ContractState, StaleStateError, TransitionError
 from lakepact_contracts.messages import ContractViolation, format_time
 from lakepact_contracts.model import Contract
 from lakepact_events.outbox.log import UnitOfWork
@@ -37,6 +37,22 @@ class Transition:
     # What the step was checked against. If any of it has changed, the step must be checked again.
     seen_version: int | None = None
     seen_tables: dict[Identifier, TableRecord | None] = field(default_factory=dict)
+    if_state: str | None = None  # the id of the state that the caller decided on
+
+
+def outcome(step: Transition, before: ContractState | None, now: float) -> ContractState:
+    """Returns the state that the step would give. `before` is as of `now`."""
+    try:
+        if before:
+            lifecycle.require_state(before, step.if_state)
+            return step.change(before, now)
+        if step.first:
+            return step.first(now)
+    except StaleStateError as stale:
+        raise ConflictError(str(stale), "StaleStateException") from None
+    except TransitionError as refusal:
+        raise ConflictError(str(refusal), "ContractStateException") from None
+    raise NotFoundError("Contract", step.contract[:300])
 
 
 def apply(
@@ -56,15 +72,7 @@ def apply(
     now = clock()  # read with the tables locked, so no commit has been checked at a later time
     stored = existing.state if existing else None
     before = lifecycle.as_of(stored, now) if stored else None
-    try:
-        if before:
-            after = step.change(before, now)
-        elif step.first:
-            after = step.first(now)
-        else:
-            raise NotFoundError("Contract", step.contract[:300])
-    except TransitionError as refusal:
-        raise ConflictError(str(refusal), "ContractStateException") from None
+    after = outcome(step, before, now)
     saved = StoredContract(
         existing.id if existing else str(uuid.uuid4()), existing.version + 1 if existing else 1, after
     )
@@ -72,10 +80,8 @@ def apply(
         contracts.save(connection, warehouse, saved)
         for signature in set(after.signatures) - set(stored.signatures if stored else ()):
             contracts.save_contact(connection, saved.id, signature)
-    elif step.source and _is_file_of_its_version(after, step.source[0]):
-        # No event is emitted, but the stored file and the clauses' line numbers follow the new wording.
-        contracts.save(connection, warehouse, saved)
-        contracts.replace_source(connection, saved.id, step.source[0].version, step.source[1])
+    elif step.source:
+        contracts.save(connection, warehouse, saved)  # the clauses' line numbers follow the new wording
     events = _TransitionEvents(unit, warehouse, saved.id, records, now)
     if stored and before and before != stored:
         events.record(
@@ -84,8 +90,9 @@ def apply(
             before,
             Transition(step.contract, step.change, details={"reason": "The notice ran out."}),
         )
-    if after != before or (step.verb == "reminded" and after.notice):
-        events.record(caller, before, after, step)
+    has_step = after != before or (step.verb == "reminded" and after.notice)
+    if not (has_step and events.record(caller, before, after, step)) and step.source:
+        events.record_wording(caller, after, *step.source)
     return after
 
 
@@ -105,29 +112,20 @@ def use_override(
 
 
 def displacement(before: ContractState | None, after: ContractState) -> str | None:
-    """Returns a message about the pending revision if applying a file has replaced it, and None otherwise."""
+    """Returns a message about the waiting revision if a step has cancelled it, and None otherwise."""
     if before is None or before.notice is None or (successor := before.notice.successor) is None:
         return None
     if successor in (after.contract, after.notice.successor if after.notice else None):
         return None
-    outcome = (
-        f"Notice now runs until {format_time(after.notice.deadline)}"
-        if after.notice
-        else "Its notice is withdrawn"
+    revision = (
+        f"version {successor.version}, which was to take effect at {format_time(before.notice.deadline)}"
     )
-    return (
-        f"The new file replaces version {successor.version}, "
-        f"which was to take effect at {format_time(before.notice.deadline)}. {outcome}."
-    )
-
-
-def _is_file_of_its_version(state: ContractState, contract: Contract) -> bool:
-    """Returns whether the contract is the one that its version number now refers to.
-
-    If a pending revision has the same number as the version in force, the number refers to the revision.
-    """
-    successor = state.notice.successor if state.notice else None
-    return contract == (successor if successor and successor.version == contract.version else state.contract)
+    if after.notice is None and after.contract == before.contract:
+        return f"This cancels {revision}."
+    if after.notice is None:
+        return f"The new file replaces {revision}. Its notice is withdrawn."
+    subject = "The new file" if after.notice.successor else "Ending the contract"
+    return f"{subject} replaces {revision}. Notice now runs until {format_time(after.notice.deadline)}."
 
 
 def _resulting_actions(before: ContractState | None, after: ContractState) -> Iterator[str]:
@@ -155,49 +153,53 @@ class _TransitionEvents:
 
     def record(
         self, caller: Caller, before: ContractState | None, after: ContractState, step: Transition
-    ) -> None:
+    ) -> bool:
+        """Returns False if the step is too slight for an event."""
         states = [after, *([before] if before else [])]
-        names = [
-            table.name
-            for state in states
-            for contract in state.contracts or [state.contract]
-            for table in contract.tables
-        ]
+        names = _table_names(states)
         source = step.source
         actions = [step.verb, *_resulting_actions(before, after)]
         details = step.details
-        if source and (reason := displacement(before, after)):
-            details = {**details, "reason": reason}
-            if after.notice is None and after.standing == "accepted":
+        if before and before.notice and before.notice.successor and (reason := displacement(before, after)):
+            reason = " ".join(filter(None, (details.get("reason"), reason)))
+            details = {**details, "reason": reason, "withdrawn_version": before.notice.successor.version}
+            if source and after.notice is None and after.standing == "accepted":
                 actions.append("reinstated")
         for verb in filter(None, actions):
-            facts = {
-                "contract": after.contract.id,
-                "version": after.contract.version,
-                "stage": after.stage,
-                "owner": after.contract.owner,
-                "signers": sorted({signer for state in states for signer in state.signers}),
-                "step": str(uuid.uuid4()),
-                **_notice_fields(after),
-                **details,
-                **_dismissal_fields(after, step),
-            }
-            stored_step = ContractData(**facts, actor=caller.actor).model_dump(
-                mode="json", exclude_defaults=True
-            )
-            stored_step |= {"action": verb, "source_version": source[0].version if source else None}
-            stored_step["table_ids"] = {format_name(name): self._table_id(name) for name in names}
-            contracts.record(
-                self.unit.connection,
-                self.stored_contract_id,
-                stored_step,
-                self.now,
-                source[1] if source else None,
-            )
+            facts = {**_facts(after, states), **details, **_dismissal_fields(after, step)}
+            self._add_to_history(caller, verb, facts, names, source)
             self._emit(
                 f"contract.{verb}", caller, {identifiers.key(name): name for name in names}.values(), facts
             )
             source = None
+        return any(actions)
+
+    def record_wording(self, caller: Caller, state: ContractState, contract: Contract, text: str) -> None:
+        """Keeps a file that says the same as an earlier one in other words. Nothing changes, so there is no event."""
+        if not _is_file_of_its_version(state, contract):
+            return
+        connection = self.unit.connection
+        last = contracts.last_applied(
+            contracts.read_history(connection, self.stored_contract_id), contract.version
+        )
+        if last and contracts.source(connection, last) != text:
+            facts = _facts(state, [state])
+            self._add_to_history(caller, "reworded", facts, _table_names([state]), (contract, text))
+
+    def _add_to_history(
+        self,
+        caller: Caller,
+        action: str,
+        facts: dict[str, Any],
+        names: list[Identifier],
+        source: tuple[Contract, str] | None,
+    ) -> None:
+        step = ContractData(**facts, actor=caller.actor).model_dump(mode="json", exclude_defaults=True)
+        step |= {"action": action, "source_version": source[0].version if source else None}
+        step["table_ids"] = {format_name(name): self._table_id(name) for name in names}
+        contracts.record(
+            self.unit.connection, self.stored_contract_id, step, self.now, source[1] if source else None
+        )
 
     def _table_id(self, name: Identifier) -> str | None:
         record = self.tables.get(identifiers.key(name))
@@ -220,6 +222,37 @@ class _TransitionEvents:
         if not names:
             data = ContractData(**event_fields.about(self.warehouse, (), caller), **facts)
             self.unit.emit(event_type, self.stored_contract_id, data.contract, data)
+
+
+def _is_file_of_its_version(state: ContractState, contract: Contract) -> bool:
+    """Returns whether the contract is the one that its version number now refers to.
+
+    If a pending revision has the same number as the version in force, the number refers to the revision.
+    """
+    successor = state.notice.successor if state.notice else None
+    return contract == (successor if successor and successor.version == contract.version else state.contract)
+
+
+def _table_names(states: list[ContractState]) -> list[Identifier]:
+    return [
+        table.name
+        for state in states
+        for contract in state.contracts or [state.contract]
+        for table in contract.tables
+    ]
+
+
+def _facts(after: ContractState, states: list[ContractState]) -> dict[str, Any]:
+    return {
+        "contract": after.contract.id,
+        "version": after.contract.version,
+        "stage": after.stage,
+        "owner": after.contract.owner,
+        "signers": sorted({signer for state in states for signer in state.signers}),
+        "step": str(uuid.uuid4()),
+        "state_id": after.id,
+        **_notice_fields(after),
+    }
 
 
 def _notice_fields(state: ContractState) -> dict[str, Any]:

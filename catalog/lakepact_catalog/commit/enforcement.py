@@ -25,7 +25,7 @@ from lakepact_catalog.model.records import Rebuild, StoredContract, TableRecord,
 from lakepact_catalog.store import contracts
 from lakepact_common.errors import BadRequestError, ConcurrentModificationError
 from lakepact_common.names import Identifier, format_name
-from lakepact_contracts import lifecycle, rules
+from lakepact_contracts import lifecycle, renames, rules
 from lakepact_contracts.checks import sql_checks
 from lakepact_contracts.checks.checker import CheckReport, DataChecker
 from lakepact_contracts.checks.samples import FailedCheck
@@ -173,6 +173,10 @@ class ContractEnforcer:
                 state = lifecycle.as_of(stored.state, context.now)
                 for contract in state.contracts:
                     if promises := contract.table(table_change.name):
+                        if table_change.before is None and contract is state.contract:
+                            promises = renames.outstanding(
+                                promises, None
+                            )  # a new table starts with the new names
                         yield _ContractCheck(result, table_change, state, contract, promises)
 
     def _contracts_of(self, context: CommitContext, record: TableRecord) -> list[StoredContract]:

@@ -1,27 +1,36 @@
 """Shows contracts, their history and their files."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
+from lakepact_catalog.services import contract_revisions
 from lakepact_catalog.services.contract_reader import ContractReader
+from lakepact_catalog.services.contract_revisions import Revision
 from lakepact_catalog.services.contract_views import (
+    AlterationView,
     CheckView,
     ContractDetail,
     ContractHistory,
     ContractList,
     ContractSource,
     ContractView,
+    RevisionList,
+    RevisionView,
 )
 from lakepact_catalog.store import check_results, contracts, tables, unverified
 from lakepact_catalog.store.check_results import CheckRecord
 from lakepact_catalog.store.tables import TableStore
-from lakepact_common.errors import NotFoundError
+from lakepact_common.errors import DamagedMetadataError, NotFoundError
 from lakepact_common.models import to_datetime
 from lakepact_common.names import format_name
+from lakepact_contracts import alterations
+from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Enforcement
 from lakepact_events.outbox.log import EventLog
 
@@ -64,6 +73,7 @@ class ContractQueryService:
             **dict(ContractView.of(stored.state, self.log.clock())),
             clauses=clauses,
             checks=[self._check_view(warehouse, record, check) for record, check in checks],
+            alterations=list(self._alterations(warehouse, stored.state, records)),
         )
 
     def signing_options(
@@ -87,21 +97,74 @@ class ContractQueryService:
         visible = self.reader.permissions(caller, warehouse).visible_steps(stored.state, steps)
         return ContractHistory(steps=[{"at": to_datetime(step.at), **step.facts} for step in visible])
 
-    def source(
-        self, caller: Caller, warehouse_name: str, contract_id: str, version: str = ""
-    ) -> ContractSource:
-        """Returns the file of a version, by default the one in force."""
+    def revisions(self, caller: Caller, warehouse_name: str, contract_id: str) -> RevisionList:
         warehouse, stored = self._find(caller, warehouse_name, contract_id)
-        version = version or stored.state.contract.version
+        views = [
+            RevisionView(
+                number=revision.number,
+                version=revision.version,
+                status=revision.status,
+                at=to_datetime(revision.step.at),
+                actor=revision.step.facts.get("actor", ""),
+            )
+            for revision in self._revisions(caller, warehouse, stored)
+        ]
+        return RevisionList(revisions=views)
+
+    def source(
+        self,
+        caller: Caller,
+        warehouse_name: str,
+        contract_id: str,
+        version: str = "",
+        number: int | None = None,
+    ) -> ContractSource:
+        """Returns the file of a revision, or the latest one of a version, or by default the one in force."""
+        warehouse, stored = self._find(caller, warehouse_name, contract_id)
+        revisions = self._revisions(caller, warehouse, stored)
+        if number is not None:
+            revisions = [revision for revision in revisions if revision.number == number]
+        if version:
+            revisions = [revision for revision in revisions if revision.version == version]
+        chosen = (
+            next(reversed(revisions), None) if version or number else contract_revisions.current(revisions)
+        )
+        if chosen is None:
+            raise NotFoundError("Version" if number is None else "Revision", version[:200] or str(number))
+        with self.log.database.read() as connection:
+            return ContractSource(source=contracts.source(connection, chosen.step))
+
+    def _revisions(self, caller: Caller, warehouse: Warehouse, stored: StoredContract) -> list[Revision]:
+        """Whoever sees a contract may read the files that commits are checked against."""
         with self.log.database.read() as connection:
             steps = contracts.read_history(connection, stored.id)
-        # Whoever sees a contract may read the files that commits are checked against.
-        if all(contract.version != version for contract in stored.state.contracts):
-            steps = self.reader.permissions(caller, warehouse).visible_steps(stored.state, steps)
-        if (step := contracts.last_applied(steps, version)) is None:
-            raise NotFoundError("Version", version[:200])
-        with self.log.database.read() as connection:
-            return ContractSource(source=contracts.source(connection, step))
+        visible = {
+            step.id for step in self.reader.permissions(caller, warehouse).visible_steps(stored.state, steps)
+        }
+        return [
+            revision
+            for revision in contract_revisions.of(steps, stored.state)
+            if revision.step.id in visible or revision.status in ("in force", "waiting", "draft")
+        ]
+
+    def _alterations(
+        self, warehouse: Warehouse, state: ContractState, records: dict[str, TableRecord]
+    ) -> Iterator[AlterationView]:
+        listed = set()
+        for version in state.contracts:
+            for promises in version.tables:
+                record = records.get(identifiers.key(promises.name))
+                if record is None or record.asset:
+                    continue
+                with suppress(DamagedMetadataError):
+                    table = self.tables.metadata_file(warehouse, record).table
+                    for alteration in alterations.outstanding(promises, table):
+                        if alteration not in listed:
+                            listed.add(alteration)
+                            allowed = version is state.contract
+                            yield AlterationView(
+                                version=version.version, allowed=allowed, **asdict(alteration)
+                            )
 
     def _find(
         self, caller: Caller, warehouse_name: str, contract_id: str

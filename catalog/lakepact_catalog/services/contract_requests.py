@@ -7,6 +7,7 @@ from pydantic import Field
 from lakepact_common import addresses
 from lakepact_common.errors import BadRequestError, InvalidContractError
 from lakepact_common.models import LongStr, RequestModel, ShortStr, parse_identifier
+from lakepact_common.names import Identifier
 from lakepact_contracts.model import Contract
 from lakepact_contracts.parser import Problem, parse_contract
 
@@ -17,9 +18,13 @@ class ContractFile(RequestModel):
     namespace: LongStr | None = None
     """The namespace of the tables whose names have none."""
 
+    @property
+    def default_namespace(self) -> Identifier:
+        return parse_identifier(self.namespace) if self.namespace else ()
+
     def parse(self) -> tuple[Contract, tuple[Problem, ...]]:
         """Returns the contract, and the warnings about its file."""
-        result = parse_contract(self.source, parse_identifier(self.namespace) if self.namespace else ())
+        result = parse_contract(self.source, self.default_namespace)
         if result.contract is None:
             message = "\n".join(
                 problem.render("contract") for problem in result.problems if problem.severity == "error"
@@ -28,7 +33,17 @@ class ContractFile(RequestModel):
         return result.contract, result.problems
 
 
-class ConsumerRequest(RequestModel):
+class ApplyContractRequest(ContractFile):
+    if_plan: ShortStr | None = None
+    """The `id` of a plan for this file. The file is refused if it would no longer do what that plan showed."""
+
+
+class StepRequest(RequestModel):
+    if_state: ShortStr | None = None
+    """The `state_id` that the step was decided on. The step is refused if the contract is in another state."""
+
+
+class ConsumerRequest(StepRequest):
     consumer: ShortStr
 
 
@@ -37,18 +52,18 @@ class SignContractRequest(ConsumerRequest):
     notify: LongStr = ""
     """An e-mail address, a Slack webhook or any other webhook."""
     holder: ShortStr | None = None
-    """A group or role of the caller's, whose members may then release. By default, only the caller may."""
+    """A group or role of the caller's, whose members may then approve or unsign. By default, only the caller may."""
 
 
 class ProposeContractRequest(ContractFile, SignContractRequest):
     pass
 
 
-class TerminateContractRequest(RequestModel):
+class TerminateContractRequest(StepRequest):
     reason: LongStr | None = None
 
 
-class OverrideContractRequest(RequestModel):
+class OverrideContractRequest(StepRequest):
     reason: LongStr
 
 

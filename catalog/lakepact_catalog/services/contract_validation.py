@@ -1,17 +1,19 @@
 """Checks whether the tables, as they are now, meet a contract that is about to be applied."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lakepact_catalog.commit.rebuilds import CLIENT_PURGE_WARNING
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.names import Identifier, format_name
-from lakepact_contracts import rules
+from lakepact_contracts import likely_renames, renames, rules
 from lakepact_contracts.checks import sql_checks
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.diff import needing_proof, removed_promises, was_forbidden_by
 from lakepact_contracts.model import Contract, TablePromises
+from lakepact_contracts.parser import Problem
 from lakepact_contracts.rules import RuleViolation
+from lakepact_contracts.rules.schema import ColumnMissing, TypeMismatch
 from lakepact_events import types
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
@@ -24,11 +26,38 @@ class ContractValidation:
     warehouse: Warehouse
     table_store: TableStore
     checker: DataChecker
-    contract: Contract
+    parsed: Contract
+    problems: tuple[Problem, ...]  # the warnings about its file
+    contract: Contract = field(init=False)  # with its renames
+    rejection: str | None = None
     tables: dict[Identifier, TableRecord | None] = field(default_factory=dict)
     mismatches: list[types.Violation] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
     _checked: dict[str, Table] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.contract = self.parsed
+
+    def link(self, current: Contract) -> None:
+        """Works out which columns the contract renames, given the version that it is to follow."""
+        linked = renames.link(current, self.parsed)
+        for message in renames.ignored_declarations(current, linked):
+            self._warn(message)
+        tables = []
+        for promises in linked.tables:
+            earlier = current.table(promises.name)
+            record = self.table_store.lookup(self.warehouse, promises.name)
+            if (
+                earlier
+                and (earlier.renames or earlier.columns != promises.columns)
+                and record
+                and not record.asset
+            ):
+                table = self.table_store.metadata_file(self.warehouse, record).table
+                promises = likely_renames.add(earlier, promises, table)
+                self._warn_of_likely_renames(promises, table)
+            tables.append(promises)
+        self.contract = replace(linked, tables=tuple(tables))
 
     def run(self, current: Contract | None) -> None:
         """`current` is the version in force. It may forbid the table change that the new version describes."""
@@ -46,7 +75,14 @@ class ContractValidation:
                 *rules.wrong_region(promises, self.warehouse.region),
             ]
             self._warn_of_limits(promises, table)
-            to_prove = needing_proof(current.table(promises.name) if current else None, promises)
+            in_force = current.table(promises.name) if current else None
+            # An alteration that the version in force is waiting for is no reason to hold up the next one.
+            waited_for = {
+                (violation.rule, renames.new_path(violation.path, promises))
+                for violation in (rules.mismatches(in_force, table) if in_force else ())
+                if violation.rule in (ColumnMissing.name, TypeMismatch.name)
+            }
+            to_prove = needing_proof(in_force, promises)
             for violation in violations + self._check_data(
                 to_prove, record, table, budget, schema_matches=not violations
             ):
@@ -54,7 +90,9 @@ class ContractValidation:
                 message = message.rstrip()
                 if self.contract.status == "draft":
                     self._warn(message)
-                elif was_forbidden_by(violation, promises.name, removed):
+                elif (violation.rule, violation.path) in waited_for:
+                    self._warn(f"{message} The table has yet to be changed.")
+                elif was_forbidden_by(violation, promises, removed):
                     self._warn(f"{message} Change the table once this revision is in force.")
                 else:
                     if violation.rule in rules.VALUE_RULES:
@@ -69,6 +107,15 @@ class ContractValidation:
                             message=message,
                         )
                     )
+
+    def _warn_of_likely_renames(self, promises: TablePromises, table: Table) -> None:
+        for rename in renames.outstanding(promises, table).renames:
+            if not rename.declared:
+                self._warn(
+                    f"Column {format_name(rename.path)!r} of {format_name(promises.name)} looks like a new name for "
+                    f"{rename.former!r}, so signatures and the value promises of both versions will follow it. "
+                    "If it is, say so: keep the column's id, or add the custom property renamedFrom."
+                )
 
     def _warn_of_limits(self, promises: TablePromises, table: Table) -> None:
         name = format_name(promises.name)

@@ -3,10 +3,12 @@
 from datetime import datetime
 from typing import Annotated
 
+from lakepact_catalog.services.contract_revisions import RevisionStatus
 from lakepact_common import durations
 from lakepact_common.json_types import Json
 from lakepact_common.models import ResponseModel, documented_as, to_datetime
 from lakepact_common.names import format_name
+from lakepact_contracts.alterations import AlterationKind
 from lakepact_contracts.diff import Difference, removed_promises
 from lakepact_contracts.lifecycle import ContractState, Signature
 from lakepact_contracts.model import Clause
@@ -79,6 +81,8 @@ class ContractView(ResponseModel):
     signatures: list[SignatureView]
     notice: NoticeView | None
     override_until: datetime | None
+    state_id: str
+    """Names the terms and the notice. A step that is given it as `if_state` is refused if either has changed."""
 
     @classmethod
     def of(cls, state: ContractState, now: float) -> "ContractView":
@@ -96,12 +100,44 @@ class ContractView(ResponseModel):
             override_until=to_datetime(state.override.expires_at)
             if state.override and state.overridden(now)
             else None,
+            state_id=state.id,
         )
+
+
+class StepResult(ContractView):
+    changed: bool
+    """False if the step had been taken already."""
+
+
+class AlterationView(ResponseModel):
+    """A change that a table has yet to make."""
+
+    version: str
+    allowed: bool
+    """False while that version is waiting."""
+    kind: AlterationKind
+    table: str
+    column: str
+    statement: str
+    """In Spark's SQL. It is a sentence if no single statement makes the change."""
+
+
+class RevisionView(ResponseModel):
+    number: int
+    version: str
+    status: RevisionStatus
+    at: datetime
+    actor: str
+
+
+class RevisionList(ResponseModel):
+    revisions: list[RevisionView]
 
 
 class ContractDetail(ContractView):
     clauses: list[Clause]
     checks: list[CheckView]
+    alterations: list[AlterationView]
 
 
 class ContractList(ResponseModel):
@@ -129,11 +165,15 @@ class ContractSource(ResponseModel):
 class ContractPlan(ResponseModel):
     """What applying a file did, or would do."""
 
+    id: str
+    """Names the file, the contract's state and who is affected. Pass it as `if_plan` to apply exactly this."""
     contract: ContractView
     changed: bool
     differences: list[Difference]
     affected: list[str]
     version_problem: str | None
     mismatches: list[Violation]
+    rejection: str | None
+    """Why the file cannot be applied, if that is not for its mismatches."""
     warnings: list[str]
     problems: list[Problem]

@@ -1,6 +1,6 @@
 """The steps that producers and consumers take on a contract."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,9 @@ from lakepact_catalog.commit.locks import TableLocks
 from lakepact_catalog.commit.pipeline import ATTEMPTS
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import Caller
-from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.model.privileges import Privilege
+from lakepact_catalog.model.records import StoredContract, Warehouse
+from lakepact_catalog.services import contract_plans, contract_revisions, contract_steps
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contract_requests import (
     ConsumerRequest,
@@ -20,26 +22,47 @@ from lakepact_catalog.services.contract_requests import (
     OverrideContractRequest,
     ProposeContractRequest,
     SignContractRequest,
+    StepRequest,
     TerminateContractRequest,
     check_address,
 )
 from lakepact_catalog.services.contract_validation import ContractValidation
-from lakepact_catalog.services.contract_views import ContractPlan, ContractView
+from lakepact_catalog.services.contract_views import ContractPlan, ContractView, StepResult
 from lakepact_catalog.store import contracts
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import BadRequestError, ConcurrentModificationError, ConflictError
 from lakepact_common.models import parse_identifier
-from lakepact_common.names import format_name
-from lakepact_contracts import diff, lifecycle
+from lakepact_common.names import quote
+from lakepact_contracts import lifecycle
 from lakepact_contracts.checks.checker import DataChecker
-from lakepact_contracts.diff import Difference
-from lakepact_contracts.lifecycle import ContractState, Signature, TransitionError
+from lakepact_contracts.lifecycle import ContractState, Signature
 from lakepact_contracts.model import Contract
 from lakepact_contracts.parser import Problem
 from lakepact_events.outbox.log import EventLog
-from lakepact_events.types import Violation
+
+
+@dataclass(frozen=True)
+class PreparedApply:
+    """A file that is authorized and validated. Its transition fails if what it was checked against has changed."""
+
+    plan: ContractPlan
+    transition: Transition
+    before: ContractState | None
+    after: ContractState
+
+    def require_applicable(self) -> None:
+        plan = self.plan
+        if plan.mismatches:
+            details = "\n".join(mismatch.message for mismatch in plan.mismatches)
+            raise ConflictError(
+                f"Contract {quote(plan.contract.id)} was not applied, because its tables do not meet it:\n{details}",
+                "ContractMismatchException",
+                violations=[mismatch.model_dump() for mismatch in plan.mismatches],
+            )
+        if plan.rejection:
+            raise ConflictError(plan.rejection, "ContractVersionException")
 
 
 @dataclass(frozen=True)
@@ -56,36 +79,34 @@ class ContractService:
 
     def plan(self, caller: Caller, warehouse_name: str, file: ContractFile) -> ContractPlan:
         """Returns what applying the file would do. Nothing changes."""
-        contract, problems = file.parse()
-        warehouse = self.resolver.warehouse(caller, warehouse_name)
-        validation = self._validation(warehouse, contract)
-        look = Transition(contract.id, lambda state, _: state, privilege="read")
-        _, current = self._authorize(caller, warehouse, look, contract)
-        _validate(validation, current)
-        try:
-            return self._plan(
-                current, lifecycle.revise(current, contract, self.log.clock()), validation, problems
-            )
-        except TransitionError as error:
-            raise ConflictError(str(error), "ContractStateException") from None
+        validation = self.validation(self.resolver.warehouse(caller, warehouse_name), *file.parse())
+        return self.prepare_apply(caller, validation, file, "read").plan
 
-    def apply(self, caller: Caller, warehouse_name: str, file: ContractFile) -> ContractPlan:
+    def apply(
+        self, caller: Caller, warehouse_name: str, file: ContractFile, if_plan: str | None = None
+    ) -> ContractPlan:
         self.usage.flush()  # so that the latest readers are notified too
-        contract, problems = file.parse()
-        transition = Transition(
-            contract.id,
-            lambda state, now: lifecycle.revise(state, contract, now),
-            first=lambda now: lifecycle.revise(None, contract, now),
-            source=(contract, file.source),
-        )
-        return self._run_if_valid(
-            caller, self.resolver.warehouse(caller, warehouse_name), contract, transition, problems
-        )
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        validation = self.validation(warehouse, *file.parse())
+
+        def prepare() -> PreparedApply:
+            prepared = self.prepare_apply(caller, validation, file, "own")
+            if if_plan not in (None, prepared.plan.id):
+                raise ConflictError(
+                    f"The file, contract {quote(validation.contract.id)} or its signers have changed since that plan, "
+                    "so nothing was applied. Plan it again.",
+                    "StaleStateException",
+                )
+            return prepared
+
+        return self._run_if_valid(caller, validation, prepare)
 
     def propose(self, caller: Caller, warehouse_name: str, request: ProposeContractRequest) -> ContractPlan:
         contract, problems = request.parse()
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        signature = self._encrypted(self._signature(caller, request), None)
+        signature = contract_steps.sealed(
+            self.signature(caller, request), None, self.cipher, self.log.clock()
+        )
         transition = Transition(
             contract.id,
             lambda state, _: lifecycle.propose(state, contract, signature),
@@ -94,93 +115,131 @@ class ContractService:
             first=lambda _: lifecycle.propose(None, contract, signature),
             source=(contract, request.source),
             privilege="read",
+            if_state=request.if_state,
         )
-        return self._run_if_valid(caller, warehouse, replace(contract, status="active"), transition, problems)
+        validation = self.validation(warehouse, replace(contract, status="active"), problems)
+        return self._run_if_valid(caller, validation, lambda: self._prepare(caller, validation, transition))
 
-    def accept(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractView:
+    def accept(
+        self, caller: Caller, warehouse_name: str, contract_id: str, request: StepRequest
+    ) -> StepResult:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        proposal = self.reader.find(caller, warehouse, contract_id).state.contract
+        proposal = self.reader.find(caller, warehouse, contract_id).state
+        transition = Transition(
+            contract_id,
+            lambda state, _: lifecycle.applied_by(lifecycle.answer(state, True), caller.principal.subject),
+            if_state=request.if_state or proposal.id,
+        )
+        validation = self.validation(warehouse, proposal.contract, ())
+        plan = self._run_if_valid(caller, validation, lambda: self._prepare(caller, validation, transition))
+        return StepResult(**dict(plan.contract), changed=plan.changed)
 
-        def accept(state: ContractState, _: float) -> ContractState:
-            if state.contract != proposal:
-                raise TransitionError("The proposal has just changed. Read it again before you accept it.")
-            return lifecycle.answer(state, True)
-
-        return self._run_if_valid(caller, warehouse, proposal, Transition(contract_id, accept), ()).contract
-
-    def reject(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractView:
-        transition = Transition(contract_id, lambda state, _: lifecycle.answer(state, False), "rejected")
-        return self._run(caller, warehouse_name, transition)
+    def reject(
+        self, caller: Caller, warehouse_name: str, contract_id: str, request: StepRequest
+    ) -> StepResult:
+        return self._run(caller, warehouse_name, contract_steps.reject(contract_id), request.if_state)
 
     def sign(
         self, caller: Caller, warehouse_name: str, contract_id: str, request: SignContractRequest
-    ) -> ContractView:
+    ) -> StepResult:
         self.resolver.warehouse(caller, warehouse_name)  # a stranger learns nothing about the holder
-        signature = self._signature(caller, request)
-        transition = Transition(
-            contract_id,
-            lambda state, _: lifecycle.sign(state, self._encrypted(signature, state)),
-            "signed",
-            {"consumer": signature.consumer, "columns": list(map(format_name, signature.columns))},
-            privilege="read",
-        )
-        return self._run(caller, warehouse_name, transition)
+        transition = contract_steps.sign(contract_id, self.signature(caller, request), self.cipher)
+        return self._run(caller, warehouse_name, transition, request.if_state)
+
+    def approve(
+        self, caller: Caller, warehouse_name: str, contract_id: str, request: ConsumerRequest
+    ) -> StepResult:
+        transition = contract_steps.approve(contract_id, request.consumer, request.if_state)
+        return self._run(caller, warehouse_name, transition, None)
+
+    def unsign(
+        self, caller: Caller, warehouse_name: str, contract_id: str, request: ConsumerRequest
+    ) -> StepResult:
+        transition = contract_steps.unsign(contract_id, request.consumer, request.if_state)
+        return self._run(caller, warehouse_name, transition, None)
 
     def release(
         self, caller: Caller, warehouse_name: str, contract_id: str, request: ConsumerRequest
-    ) -> ContractView:
-        transition = Transition(
-            contract_id,
-            lambda state, _: lifecycle.release(state, request.consumer),
-            "released",
-            {"consumer": request.consumer},
-            privilege="describe",
+    ) -> StepResult:
+        return self._run(
+            caller, warehouse_name, contract_steps.release(contract_id, request.consumer), request.if_state
         )
-        return self._run(caller, warehouse_name, transition)
 
     def dismiss(
         self, caller: Caller, warehouse_name: str, contract_id: str, request: ConsumerRequest
-    ) -> ContractView:
-        transition = Transition(
-            contract_id,
-            lambda state, now: lifecycle.dismiss(state, request.consumer, now),
-            "dismissed",
-            {"consumer": request.consumer},
+    ) -> StepResult:
+        return self._run(
+            caller, warehouse_name, contract_steps.dismiss(contract_id, request.consumer), request.if_state
         )
-        return self._run(caller, warehouse_name, transition)
 
     def terminate(
         self, caller: Caller, warehouse_name: str, contract_id: str, request: TerminateContractRequest
-    ) -> ContractView:
+    ) -> StepResult:
         self.usage.flush()  # so that the latest readers are notified too
         return self._run(
-            caller,
-            warehouse_name,
-            Transition(contract_id, lifecycle.terminate, details={"reason": request.reason}),
+            caller, warehouse_name, contract_steps.terminate(contract_id, request.reason), request.if_state
         )
 
-    def withdraw(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractView:
-        return self._run(
-            caller,
-            warehouse_name,
-            Transition(contract_id, lambda state, _: lifecycle.withdraw(state), "reinstated"),
-        )
+    def withdraw(
+        self, caller: Caller, warehouse_name: str, contract_id: str, request: StepRequest
+    ) -> StepResult:
+        self.usage.flush()
+        return self._run(caller, warehouse_name, contract_steps.withdraw(contract_id), request.if_state)
 
     def override(
         self, caller: Caller, warehouse_name: str, contract_id: str, request: OverrideContractRequest
-    ) -> ContractView:
-        transition = Transition(
-            contract_id,
-            lambda state, now: lifecycle.override(state, caller.actor, request.reason, now),
-            "overridden",
-            {"reason": request.reason},
-        )
-        return self._run(caller, warehouse_name, transition)
+    ) -> StepResult:
+        transition = contract_steps.override(contract_id, caller.actor, request.reason)
+        return self._run(caller, warehouse_name, transition, request.if_state)
 
-    def _authorize(
+    def validation(
+        self, warehouse: Warehouse, contract: Contract, problems: tuple[Problem, ...]
+    ) -> ContractValidation:
+        for table in contract.tables:
+            identifiers.key(table.name)
+            if identifiers.is_system(table.name):
+                raise BadRequestError("The catalog's own tables take no contracts")
+            if len(table.name) < 2:
+                raise BadRequestError(
+                    f"Table {table.name[0]!r} has no namespace. Write it as NS.TABLE, or use --namespace."
+                )
+        return ContractValidation(warehouse, self.tables, self.checker, contract, problems)
+
+    def prepare_apply(
+        self, caller: Caller, validation: ContractValidation, file: ContractFile, privilege: Privilege
+    ) -> PreparedApply:
+        """Authorizes and validates a file, and changes nothing. A repeat checks only the data that is new."""
+        look = Transition(validation.parsed.id, lambda state, _: state, privilege=privilege)
+        stored = self.authorize(caller, validation.warehouse, look, validation.parsed)
+        if stored and stored.state.binding:
+            with self.log.database.read() as connection:
+                in_force = contract_revisions.with_column_ids(
+                    connection, stored, validation.parsed, file.default_namespace
+                )
+                validation.rejection = contract_revisions.reused_version(
+                    connection, stored, validation.parsed, file.default_namespace
+                )
+            validation.link(in_force)
+        contract = validation.contract
+
+        def revise(state: ContractState | None, now: float) -> ContractState:
+            return lifecycle.applied_by(lifecycle.revise(state, contract, now), caller.principal.subject)
+
+        transition = Transition(
+            contract.id, revise, first=lambda now: revise(None, now), source=(contract, file.source)
+        )
+        return self._validated(stored, validation, transition)
+
+    def signature(self, caller: Caller, request: SignContractRequest) -> Signature:
+        check_address(request.notify)
+        columns = tuple(dict.fromkeys(map(parse_identifier, request.columns)))
+        holder = self.access.resolve_holder(caller.principal, request.holder)
+        return Signature(request.consumer, columns, request.notify, holder=holder)
+
+    def authorize(
         self, caller: Caller, warehouse: Warehouse, transition: Transition, new: Contract | None = None
-    ) -> tuple[int, ContractState | None]:
-        """Returns the contract's stored version and its state, if the caller may make the transition."""
+    ) -> StoredContract | None:
+        """Returns the contract as of now, if the caller may make the transition. `new` is a file that it brings."""
         permissions = self.reader.permissions(caller, warehouse)
         with self.log.database.read() as connection:
             stored = contracts.lookup(connection, warehouse, transition.contract)
@@ -190,117 +249,66 @@ class ContractService:
         permissions.require(transition.privilege, current, new)
         if transition.privilege != "own" and "consumer" in transition.details:
             permissions.require_holder(current, transition.details["consumer"])
-        return stored.version if stored else 0, current
+        return replace(stored, state=current) if stored and current else None
 
-    def _run(self, caller: Caller, warehouse_name: str, transition: Transition) -> ContractView:
+    def _run(
+        self, caller: Caller, warehouse_name: str, transition: Transition, if_state: str | None
+    ) -> StepResult:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         for _ in range(ATTEMPTS):
-            version, _state = self._authorize(caller, warehouse, transition)
-            authorized = replace(transition, seen_version=None if caller.principal.unrestricted else version)
+            stored = self.authorize(caller, warehouse, transition)
+            assert stored is not None
+            seen_version = None if caller.principal.unrestricted else stored.version
             with suppress(ConcurrentModificationError):
-                return ContractView.of(self._record(caller, warehouse, authorized), self.log.clock())
+                after = self._record(
+                    caller, warehouse, replace(transition, seen_version=seen_version, if_state=if_state)
+                )
+                return StepResult(
+                    **dict(ContractView.of(after, self.log.clock())), changed=after != stored.state
+                )
         raise ConflictError(
             f"The contract changed {ATTEMPTS} times while this step was being taken. Try again."
         )
 
     def _run_if_valid(
-        self,
-        caller: Caller,
-        warehouse: Warehouse,
-        contract: Contract,
-        transition: Transition,
-        problems: Sequence[Problem],
+        self, caller: Caller, validation: ContractValidation, prepare: Callable[[], PreparedApply]
     ) -> ContractPlan:
-        """Makes the transition only if the tables meet the contract."""
-        validation = self._validation(warehouse, contract)
+        """Makes a transition only if the tables meet the contract."""
+        warehouse = validation.warehouse
         for attempt in range(ATTEMPTS):
             # The first pass may read whole tables, so writers carry on. Later passes are brief, and block them.
             with self.locks.acquire(warehouse, validation.tables) if attempt else nullcontext():
-                version, current = self._authorize(caller, warehouse, transition, contract)
-                _validate(validation, current)
-                if validation.mismatches:
-                    raise _mismatch_error(contract, validation.mismatches)
-                validated = replace(transition, seen_version=version, seen_tables=validation.tables)
+                prepared = prepare()
+                prepared.require_applicable()
                 with suppress(ConcurrentModificationError):
-                    return self._plan(
-                        current, self._record(caller, warehouse, validated), validation, problems
-                    )
+                    after = self._record(caller, warehouse, prepared.transition)
+                    plan = contract_plans.build(prepared.before, after, validation, self.log.clock())
+                    return plan.model_copy(update={"id": prepared.plan.id})
         raise ConflictError(
             f"The tables changed {ATTEMPTS} times while the contract was being checked. Try again."
         )
 
+    def _prepare(
+        self, caller: Caller, validation: ContractValidation, transition: Transition
+    ) -> PreparedApply:
+        stored = self.authorize(caller, validation.warehouse, transition, validation.contract)
+        return self._validated(stored, validation, transition)
+
+    def _validated(
+        self, stored: StoredContract | None, validation: ContractValidation, transition: Transition
+    ) -> PreparedApply:
+        before = stored.state if stored else None
+        after = contract_transitions.outcome(transition, before, self.log.clock())
+        in_force = before.contract if before and before.binding else None
+        # A file that ends a contract, or that repeats the one in force, promises nothing new.
+        if validation.contract.status in ("draft", "active") and validation.contract != in_force:
+            validation.run(in_force)
+        checked = replace(
+            transition, seen_version=stored.version if stored else 0, seen_tables=validation.tables
+        )
+        plan = contract_plans.build(before, after, validation, self.log.clock())
+        return PreparedApply(plan, checked, before, after)
+
     def _record(self, caller: Caller, warehouse: Warehouse, transition: Transition) -> ContractState:
         with self.log.transaction() as transaction:
             return contract_transitions.apply(transaction, caller, warehouse, transition, self.log.clock)
-
-    def _validation(self, warehouse: Warehouse, contract: Contract) -> ContractValidation:
-        for table in contract.tables:
-            identifiers.key(table.name)
-            if identifiers.is_system(table.name):
-                raise BadRequestError("The catalog's own tables take no contracts")
-            if len(table.name) < 2:
-                raise BadRequestError(
-                    f"Table {table.name[0]!r} has no namespace. Write it as NS.TABLE, or use --namespace."
-                )
-        return ContractValidation(warehouse, self.tables, self.checker, contract)
-
-    def _signature(self, caller: Caller, request: SignContractRequest) -> Signature:
-        check_address(request.notify)
-        columns = tuple(dict.fromkeys(map(parse_identifier, request.columns)))
-        holder = self.access.resolve_holder(caller.principal, request.holder)
-        return Signature(request.consumer, columns, request.notify, holder=holder)
-
-    def _encrypted(self, signature: Signature, state: ContractState | None) -> Signature:
-        """An address can be a secret. Encryption is not repeatable, so a ciphertext that is already there is reused."""
-        stored = (other.notify for other in (state.signatures if state else ()) if other.notify)
-        matching = (
-            ciphertext for ciphertext in stored if self.cipher.decrypt(ciphertext) == signature.notify
-        )
-        notify = signature.notify and (next(matching, None) or self.cipher.encrypt(signature.notify))
-        return replace(signature, notify=notify, signed_at=self.log.clock())
-
-    def _plan(
-        self,
-        before: ContractState | None,
-        after: ContractState,
-        validation: ContractValidation,
-        problems: Sequence[Problem],
-    ) -> ContractPlan:
-        new = validation.contract
-        differences: list[Difference] = []
-        version_problem = None
-        if before and before.standing == "accepted":
-            differences = diff.differences(before.contract, new)
-            if before.binding and new.status == "active":
-                version_problem = diff.version_problem(
-                    before.contract.version, new.version, diff.needed_bump(differences)
-                )
-        warnings = list(validation.warnings)
-        if displaced := contract_transitions.displacement(before, after):
-            warnings.append(displaced)
-        return ContractPlan(
-            contract=ContractView.of(after, self.log.clock()),
-            changed=after != before,
-            differences=differences,
-            affected=after.pending_consumers,
-            version_problem=version_problem,
-            mismatches=validation.mismatches,
-            warnings=warnings,
-            problems=list(problems),
-        )
-
-
-def _validate(validation: ContractValidation, current: ContractState | None) -> None:
-    """A file that ends a contract, or that repeats the one in force, promises nothing new."""
-    in_force = current.contract if current and current.binding else None
-    if validation.contract.status in ("draft", "active") and validation.contract != in_force:
-        validation.run(in_force)
-
-
-def _mismatch_error(contract: Contract, mismatches: list[Violation]) -> ConflictError:
-    details = "\n".join(mismatch.message for mismatch in mismatches)
-    return ConflictError(
-        f"Contract {contract.id!r} was not applied, because its tables do not meet it:\n{details}",
-        "ContractMismatchException",
-        violations=[mismatch.model_dump() for mismatch in mismatches],
-    )

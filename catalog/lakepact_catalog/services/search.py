@@ -20,6 +20,7 @@ from lakepact_catalog.store.policies import PolicyName
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.models import ResponseModel, to_datetime
 from lakepact_common.names import Identifier, format_name
+from lakepact_contracts import renames
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_events.outbox.log import EventLog
 from lakepact_iceberg.metadata.table import Table
@@ -157,7 +158,7 @@ def _columns(
     for state in states:
         if state.binding and (promises := state.contract.table(name)):
             for promise in promises.columns:
-                if column := table.column(promise.path):
+                if column := renames.find(table, promise.path, promises):
                     promised_by.setdefault(column.id, []).append(state.contract.id)
     return [
         ColumnView(

@@ -9,6 +9,7 @@ from lakepact_catalog.store.search_index import IndexedTable
 from lakepact_common.errors import BadRequestError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, fold_case
+from lakepact_contracts import renames
 from lakepact_contracts.model import Contract
 from lakepact_iceberg.metadata.table import Table
 
@@ -29,7 +30,7 @@ def extract(record: TableRecord, table: Table, governing: Iterable[Contract]) ->
             indexed.terms["owner", fold_case(contract.owner)[:MAX_KEY_LENGTH]] = None
         promises = contract.table(record.name)
         for path, tag in promises.tags if promises else ():
-            tagged_column = table.column(path) if path else None
+            tagged_column = renames.find(table, path, promises) if promises and path else None
             if tagged_column or not path:
                 key = tags.column_key(table, tagged_column) if tagged_column else ""
                 indexed.tags.add(tags.Tag(key, tag[: tags.MAX_LENGTH], by_contract=True))

@@ -22,7 +22,6 @@ from sqlalchemy import (
     delete,
     insert,
     select,
-    update,
 )
 
 from lakepact_catalog.model import identifiers
@@ -217,8 +216,3 @@ def last_applied(steps: list[ContractHistoryRecord], version: str) -> ContractHi
 
 def source(connection: Connection, step: ContractHistoryRecord) -> str:
     return str(connection.execute(select(history.c.source).where(history.c.id == step.id)).scalar_one())
-
-
-def replace_source(connection: Connection, stored_contract_id: str, version: str, text: str) -> None:
-    if step := last_applied(read_history(connection, stored_contract_id), version):
-        connection.execute(update(history).where(history.c.id == step.id).values(source=text))

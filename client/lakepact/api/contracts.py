@@ -11,11 +11,15 @@ from lakepact.results import (
     ContractInfo,
     InactiveContractInfo,
     PlanResult,
+    RevisionInfo,
 )
 
 
 class ContractsApi(ApiGroup):
-    """`contract` is a contract's id, and `source` is the text of a contract file."""
+    """`contract` is a contract's id, and `source` is the text of a contract file.
+
+    A step that is given a contract's `state_id` as `if_state` is refused if its terms or its notice have changed.
+    """
 
     def list(self) -> Sequence[ContractInfo]:
         """Returns all contracts that you may see."""
@@ -30,9 +34,15 @@ class ContractsApi(ApiGroup):
         body = {"branch": branch, "rows": rows}
         return parse(ContractCheckResult, self._within("POST", "contracts", contract, "check", body=body))
 
-    def source(self, contract: str, *, version: str | None = None) -> str:
-        """Returns the file of a version, by default the current one."""
-        return str(self._within("GET", "contracts", contract, "source", version=version)["source"])
+    def source(self, contract: str, *, version: str | None = None, revision: int | None = None) -> str:
+        """Returns the file of a version or of a revision's number, by default the one in force."""
+        return str(
+            self._within("GET", "contracts", contract, "source", version=version, revision=revision)["source"]
+        )
+
+    def revisions(self, contract: str) -> Sequence[RevisionInfo]:
+        """Returns every file that was applied, oldest first, with what became of it."""
+        return parse_all(RevisionInfo, self._within("GET", "contracts", contract, "revisions")["revisions"])
 
     def history(self, contract: str) -> Sequence[ContractHistoryEntry]:
         """Returns every action on a contract, oldest first."""
@@ -50,12 +60,13 @@ class ContractsApi(ApiGroup):
         """Returns what `apply` would do, without changing anything."""
         return self._submit("plans", source=source, namespace=namespace)
 
-    def apply(self, source: str, *, namespace: str | None = None) -> PlanResult:
+    def apply(self, source: str, *, namespace: str | None = None, if_plan: str | None = None) -> PlanResult:
         """Registers a contract or a new version. Removing a signed promise starts the notice period.
 
-        `namespace` is used for table names that have none.
+        `namespace` is used for table names that have none. With the `id` of a plan as `if_plan`, the file is
+        refused unless it would still do what that plan showed.
         """
-        return self._submit("contracts", source=source, namespace=namespace)
+        return self._submit("contracts", source=source, namespace=namespace, **_given(if_plan=if_plan))
 
     def sign(
         self,
@@ -65,31 +76,48 @@ class ContractsApi(ApiGroup):
         columns: str | Iterable[str] = (),
         notify: str = "",
         holder: str | None = None,
+        if_state: str | None = None,
     ) -> ContractInfo:
         """Signs a contract, or only some of its columns. Those promises can then be removed only with notice.
 
         `notify` is an email address or a webhook URL for alerts. `holder` is a `group:NAME` or `role:NAME`
-        whose members may release the signature.
+        whose members may approve and unsign.
         """
         return self._act(
-            contract, "sign", consumer=consumer, columns=as_list(columns), notify=notify, holder=holder
+            contract,
+            "sign",
+            if_state,
+            consumer=consumer,
+            columns=as_list(columns),
+            notify=notify,
+            holder=holder,
         )
 
-    def release(self, contract: str, consumer: str) -> ContractInfo:
-        """Approves the change that is under notice. If there is no notice, removes the signature."""
-        return self._act(contract, "release", consumer=consumer)
+    def approve(self, contract: str, consumer: str, *, if_state: str | None = None) -> ContractInfo:
+        """Agrees to the change that is under notice. Repeating it changes nothing."""
+        return self._act(contract, "approve", if_state, consumer=consumer)
 
-    def dismiss(self, contract: str, consumer: str) -> ContractInfo:
+    def unsign(self, contract: str, consumer: str, *, if_state: str | None = None) -> ContractInfo:
+        """Removes a signature, or takes a proposal back. Repeating it changes nothing."""
+        return self._act(contract, "unsign", if_state, consumer=consumer)
+
+    def release(self, contract: str, consumer: str, *, if_state: str | None = None) -> ContractInfo:
+        """Does `approve` if a notice is running, and `unsign` if none is. Prefer those two."""
+        return self._act(contract, "release", if_state, consumer=consumer)
+
+    def dismiss(self, contract: str, consumer: str, *, if_state: str | None = None) -> ContractInfo:
         """Gives notice on one signature, which ends after the notice period."""
-        return self._act(contract, "dismiss", consumer=consumer)
+        return self._act(contract, "dismiss", if_state, consumer=consumer)
 
-    def terminate(self, contract: str, *, reason: str | None = None) -> ContractInfo:
+    def terminate(
+        self, contract: str, *, reason: str | None = None, if_state: str | None = None
+    ) -> ContractInfo:
         """Gives notice that a contract will end. An unsigned contract ends immediately."""
-        return self._act(contract, "terminate", reason=reason)
+        return self._act(contract, "terminate", if_state, reason=reason)
 
-    def withdraw(self, contract: str) -> ContractInfo:
+    def withdraw(self, contract: str, *, if_state: str | None = None) -> ContractInfo:
         """Cancels the notice in progress."""
-        return self._act(contract, "withdraw")
+        return self._act(contract, "withdraw", if_state)
 
     def propose(
         self, source: str, consumer: str, *, notify: str = "", namespace: str | None = None
@@ -97,17 +125,17 @@ class ContractsApi(ApiGroup):
         """Proposes a contract as a consumer. It takes effect when the owner accepts it."""
         return self._submit("proposals", source=source, namespace=namespace, consumer=consumer, notify=notify)
 
-    def accept(self, contract: str) -> ContractInfo:
+    def accept(self, contract: str, *, if_state: str | None = None) -> ContractInfo:
         """Accepts a proposal."""
-        return self._act(contract, "accept")
+        return self._act(contract, "accept", if_state)
 
-    def reject(self, contract: str) -> ContractInfo:
+    def reject(self, contract: str, *, if_state: str | None = None) -> ContractInfo:
         """Rejects a proposal."""
-        return self._act(contract, "reject")
+        return self._act(contract, "reject", if_state)
 
-    def override(self, contract: str, reason: str) -> ContractInfo:
+    def override(self, contract: str, reason: str, *, if_state: str | None = None) -> ContractInfo:
         """Allows one breaking commit within the next hour. Every signer is told the reason."""
-        return self._act(contract, "override", reason=reason)
+        return self._act(contract, "override", if_state, reason=reason)
 
     def notify_me(self, address: str) -> None:
         """Sets where you get deprecation notices for tables that you read without signing. `""` stops them."""
@@ -116,5 +144,11 @@ class ContractsApi(ApiGroup):
     def _submit(self, route: str, **body: Any) -> PlanResult:
         return parse(PlanResult, self._within("POST", route, body=body))
 
-    def _act(self, contract: str, action: str, **body: Any) -> ContractInfo:
+    def _act(self, contract: str, action: str, if_state: str | None, **body: Any) -> ContractInfo:
+        body |= _given(if_state=if_state)
         return parse(ContractInfo, self._within("POST", "contracts", contract, action, body=body))
+
+
+def _given(**fields: str | None) -> dict[str, str]:
+    """Leaves out the fields that are not set, which an earlier server would refuse."""
+    return {name: value for name, value in fields.items() if value is not None}

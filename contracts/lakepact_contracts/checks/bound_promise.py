@@ -1,9 +1,11 @@
 """Binds a value promise to a column of one version of a table."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from lakepact_contracts.model import TablePromises, ValuePromise
+from lakepact_contracts import renames
+from lakepact_contracts.model import Rename, TablePromises, ValuePromise
 from lakepact_contracts.rules import VALUE_RULES
 from lakepact_contracts.rules.base import ValueRule
 from lakepact_iceberg.metadata.schemas import NESTED, column_ancestors
@@ -14,17 +16,24 @@ from lakepact_iceberg.metadata.table import Column, Table
 class BoundPromise:
     """A promise with its column and typed arguments. Equal ones give equal counts for a file, so it is a cache key."""
 
-    promise: ValuePromise
+    promise: ValuePromise  # with the name that the table has for the column
     path: tuple[Column, ...]  # from the top-level column down
     mapped_names: tuple[frozenset[str], ...]  # of each column on the path
     rule: ValueRule = field(compare=False)
     arguments: list[Any] = field(compare=False)
     # A column whose null count is an upper bound on this column's.
     null_count_column: Column | None = field(compare=False)
+    as_written: ValuePromise = field(compare=False)
+    followed: Sequence[Rename] = field(compare=False)
 
     @classmethod
-    def of(cls, promise: ValuePromise, table: Table) -> "BoundPromise | None":
+    def of(
+        cls, as_written: ValuePromise, table: Table, followed: Sequence[Rename] = ()
+    ) -> "BoundPromise | None":
         """Returns None if the column is missing or has an unsuitable type. The schema rules report both."""
+        promise = as_written
+        if followed:
+            promise = replace(promise, path=renames.path_in(table, promise.path, followed))
         if (column := table.column(promise.path)) is None:
             return None
         rule = VALUE_RULES[promise.rule]
@@ -34,7 +43,20 @@ class BoundPromise:
             return None
         path = tuple(column_ancestors(column, table.columns))[::-1]
         mapped_names = tuple(map(table.mapped_names, path))
-        return cls(promise, path, mapped_names, rule, arguments, _null_count_column(column, table))
+        return cls(
+            promise,
+            path,
+            mapped_names,
+            rule,
+            arguments,
+            _null_count_column(column, table),
+            as_written,
+            followed,
+        )
+
+    def on(self, table: Table) -> "BoundPromise | None":
+        """Binds the same promise to another version of the table."""
+        return self.of(self.as_written, table, self.followed)
 
     @property
     def column(self) -> Column:
@@ -50,7 +72,16 @@ class BoundPromise:
 
 
 def bind_all(promises: TablePromises, table: Table) -> list[BoundPromise]:
-    return [bound for promise in promises.values if (bound := BoundPromise.of(promise, table))]
+    """A promise follows a declared rename. Across a likely one, only those that both versions make do."""
+    followed: dict[ValuePromise, Sequence[Rename]] = dict.fromkeys(
+        promises.values, renames.declared(promises)
+    )
+    for rename in promises.renames:
+        is_outstanding = renames.find(table, rename.path, promises) is None
+        for promise in rename.kept_values:
+            if is_outstanding or promise in followed:
+                followed[promise] = promises.renames
+    return [bound for promise in followed if (bound := BoundPromise.of(promise, table, followed[promise]))]
 
 
 def null_count_ids(bounds: list[BoundPromise]) -> set[int]:

@@ -118,7 +118,7 @@ class DataChecker:
                 _of_unknown_age(result) if result.kept and result.promise in in_doubt else result
                 for result in on_new_rows
             ]
-        return run(replace(promises, values=()), None) + on_new_rows
+        return run(promises.without_values(), None) + on_new_rows
 
 
 class _TableCheck:
@@ -191,7 +191,7 @@ class _TableCheck:
         """Binds the promise to the earlier version, if that has the same values in the promised column."""
         if self._earlier is None or self._is_another_table:
             return None
-        earlier = BoundPromise.of(bound.promise, self._earlier.table)
+        earlier = bound.on(self._earlier.table)
         if earlier is None or not bound.has_values_of(earlier):
             return None
         is_remapped = _is_remapped(self._earlier.table, self._snapshot.table)
@@ -255,7 +255,7 @@ class _TableCheck:
 
     def _failed_before(self, bound: BoundPromise) -> bool:
         assert self._earlier is not None
-        earlier = BoundPromise.of(bound.promise, self._earlier.table)
+        earlier = bound.on(self._earlier.table)
         counts = list(_ranges([earlier] if earlier else []))
         RangeCounter(self._cache, self._earlier, None, counts).run(self._earlier.everything)
         return any(count.passed is False for count in counts)

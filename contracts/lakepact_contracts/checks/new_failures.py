@@ -64,7 +64,7 @@ class NewFailures:
     def _known(self, bound: BoundPromise) -> Counter[bytes]:
         """Counts the failures among the rows that the commit removes."""
         if bound not in self._known_by_promise:
-            earlier = BoundPromise.of(bound.promise, self._removed.snapshot.table) if self._removed else None
+            earlier = bound.on(self._removed.snapshot.table) if self._removed else None
             identity = self._identity(bound)
             rows = _failing_rows(self._removed, earlier, identity) if self._removed and earlier else ()
             self._known_by_promise[bound] = Counter(_key(row, identity) for row in rows)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from lakepact_common.names import Identifier, format_name
-from lakepact_common.yaml_nodes import DocumentError, Node
+from lakepact_common.yaml_nodes import DocumentError, Node, normalize_key
 from lakepact_contracts import physical_types
 from lakepact_contracts.model import ColumnPromise, UniquePromise, ValuePromise
 from lakepact_contracts.parser import quality, type_options
@@ -92,6 +92,10 @@ def _read_property(node: Node, path: Identifier, builder: TablePromisesBuilder) 
     not_nullable = bool(node["isNullable"]) and not node["isNullable"].flag()
     required = node["required"].flag() or not_nullable or primary_key
     column = ColumnPromise(path, physical_type.types, required, primary_key, node["partitioned"].flag())
+    with builder.diagnostics.collecting("warning"):
+        column = replace(column, id=node["id"].word())
+    with builder.diagnostics.collecting("warning"):
+        column = replace(column, renamed_from=_renamed_from(node))
     _add_column(node, column, builder)
     builder.add_tags(node, path)
     if (node["unique"] or node["isUnique"]).flag():
@@ -103,6 +107,13 @@ def _read_property(node: Node, path: Identifier, builder: TablePromisesBuilder) 
     _add_nested_types(node["physicalType"], path, physical_type, builder)
     type_options.read(node, column, builder)
     quality.read_all(node["quality"], column, builder)
+
+
+def _renamed_from(node: Node) -> str:
+    for entry in node["customProperties"].items():
+        if normalize_key(entry["property"].word()) == normalize_key("renamedFrom"):
+            return required_text(entry["value"], "amount")
+    return ""
 
 
 def _add_column(node: Node, column: ColumnPromise, builder: TablePromisesBuilder) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from lakepact_common.names import Identifier, format_name
+from lakepact_common.names import Identifier, fold_case, format_name
 from lakepact_contracts.model import ColumnPromise, TablePromises, ValuePromise
 from lakepact_contracts.rules.sql_text import SqlColumn
 from lakepact_iceberg.metadata.literals import literal
@@ -52,6 +52,19 @@ class ColumnChange:
     old: Column
     new: Column | None  # the same field after the commit, even if it was renamed
     promise: ColumnPromise
+    named: Column | None  # the field that the promise refers to after the commit
+
+    @property
+    def is_renamed_away(self) -> bool:
+        """True if the field has a new name, other than the one that the contract has renamed it to."""
+        if self.new is None or self.new.path == self.old.path:
+            return False
+        if len(self.new.path) != len(self.old.path):
+            return True
+        return any(
+            new != old and not (fold_case(new) == fold_case(promised) != fold_case(old))
+            for old, new, promised in zip(self.old.path, self.new.path, self.promise.path, strict=True)
+        )
 
     @property
     def subject(self) -> str:

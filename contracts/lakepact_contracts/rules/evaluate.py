@@ -7,6 +7,7 @@ only changes to that column.
 from collections.abc import Iterator
 
 from lakepact_common.names import Identifier, format_name
+from lakepact_contracts import renames
 from lakepact_contracts.model import TablePromises
 from lakepact_contracts.rules import schema
 from lakepact_contracts.rules.base import ColumnChange, RuleViolation, TableChange
@@ -24,6 +25,7 @@ def violations(change: TableChange, promises: TablePromises) -> list[RuleViolati
     if before is None:
         return list(mismatches(promises, after))
     if change.is_rebuild:
+        promises = renames.outstanding(promises, before)
         known = {(violation.rule, violation.path) for violation in mismatches(promises, before)}
         new = [item for item in mismatches(promises, after) if (item.rule, item.path) not in known]
         return [*new, *schema.SchemaFrozen().check(change, promises, before, after)]
@@ -42,7 +44,7 @@ def mismatches(promises: TablePromises, table: Table) -> Iterator[RuleViolation]
     for promise in promises.columns:
         if _is_nested_in(promise.path, reported):
             continue
-        column = table.column(promise.path)
+        column = renames.find(table, promise.path, promises)
         problems = [
             *schema.ColumnMissing.check(name, promise, column),
             *schema.TypeMismatch.check(name, promise, column),
@@ -53,7 +55,9 @@ def mismatches(promises: TablePromises, table: Table) -> Iterator[RuleViolation]
         elif column:
             yield from schema.PartitionMissing.check(name, promise, column, table)
     for value_promise in promises.values:
-        if (column := table.column(value_promise.path)) and value_promise.path not in reported:
+        if (
+            column := renames.find(table, value_promise.path, promises)
+        ) and value_promise.path not in reported:
             yield from schema.TypeMismatch.check_value_promise(name, value_promise, column)
     yield from schema.FormatTooNew.check_existing(name, promises, table)
 
@@ -62,20 +66,21 @@ def _column_violations(
     name: str, promises: TablePromises, before: Table, after: Table
 ) -> Iterator[RuleViolation]:
     removed: set[Identifier] = set()  # a dropped or renamed struct is reported once, not once per member
+    promises = renames.outstanding(promises, before)
     for promise in promises.columns:
         if _is_nested_in(promise.path, removed):
             continue
-        old = before.column(promise.path)
-        if old is None or not promise.accepts(old.type):
-            new = after.column(promise.path)
-            if new and (old is None or old.type != new.type):
-                yield from schema.TypeMismatch.check(name, promise, new)
+        old = renames.find(before, promise.path, promises)
+        named = renames.find(after, promise.path, promises)
+        if old is None or not (promise.accepts(old.type) or promise.widening_of(old.type)):
+            if named and (old is None or old.type != named.type):
+                yield from schema.TypeMismatch.check(name, promise, named)
             continue
         # A view stores no rows, and each of its versions assigns new field ids.
-        new = after.column(old.path) if after.is_view else after.columns.get(old.id)
-        if new is None or new.path != old.path:
+        new = named if after.is_view else after.columns.get(old.id)
+        change = ColumnChange(name, before, after, old, new, promise, named)
+        if change.new is None or change.is_renamed_away:
             removed.add(promise.path)
-        change = ColumnChange(name, before, after, old, new, promise)
         for rule in COLUMN_RULES:
             yield from rule.check(change)
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from lakepact_common import durations
 from lakepact_common.json_types import Json
 from lakepact_common.names import format_name, in_region
+from lakepact_contracts import renames
 from lakepact_contracts.model import ColumnPromise, TablePromises, ValuePromise
 from lakepact_contracts.rules.base import (
     ColumnChange,
@@ -29,7 +30,7 @@ class ColumnDropped(ColumnRule):
     name = "column-dropped"
 
     def check(self, change: ColumnChange) -> Iterator[RuleViolation]:
-        if change.new is None and change.after.column(change.old.path) is None:
+        if change.new is None and change.named is None:
             yield self.violation(change.promise.path, f"Dropping {change.subject}")
 
 
@@ -40,9 +41,13 @@ class ColumnReplaced(ColumnRule):
     name = "column-replaced"
 
     def check(self, change: ColumnChange) -> Iterator[RuleViolation]:
-        if change.new is None and change.after.column(change.old.path) is not None:
+        if change.named is None or change.named is change.new or change.is_renamed_away:
+            return
+        if change.named.path == change.old.path:
             description = f"Dropping and re-adding {change.subject}"
-            yield self.violation(change.promise.path, description, "Existing rows would read as null.")
+        else:
+            description = f"Adding {change.named.name!r} in place of renaming {change.subject} to it"
+        yield self.violation(change.promise.path, description, "Existing rows would read as null.")
 
 
 @register
@@ -52,7 +57,7 @@ class ColumnRenamed(ColumnRule):
     name = "column-renamed"
 
     def check(self, change: ColumnChange) -> Iterator[RuleViolation]:
-        if change.new and change.new.path != change.old.path:
+        if change.new and change.is_renamed_away:
             yield self.violation(change.promise.path, f"Renaming {change.subject} to {change.new.name!r}")
 
 
@@ -76,7 +81,11 @@ class ColumnRetyped(ColumnRule):
 
     def check(self, change: ColumnChange) -> Iterator[RuleViolation]:
         old, new = change.old, change.new
-        if new and not (promotes(old.type, new.type) and change.promise.accepts(new.type)):
+        if (
+            new
+            and new.type != old.type
+            and not (promotes(old.type, new.type) and change.promise.accepts(new.type))
+        ):
             yield self.violation(
                 change.promise.path, f"Changing {change.subject} from {old.type} to {new.type}"
             )
@@ -211,7 +220,7 @@ class ColumnUnmapped(TableRule):
         if before.properties.get(NAME_MAPPING) == after.properties.get(NAME_MAPPING):
             return
         for promise in promises.columns:
-            column = before.column(promise.path)
+            column = renames.find(before, promise.path, promises)
             if column is None or column.id not in after.columns:
                 continue
             if not before.mapped_names(column) <= after.mapped_names(column):

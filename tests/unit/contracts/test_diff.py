@@ -83,7 +83,7 @@ def test_a_column_name_cannot_inject_a_github_annotation(tmp_path):
 def test_a_mismatch_is_excused_only_if_a_removed_promise_prevented_its_fix(old, rule, was_forbidden):
     removed = diff.removed_promises(parsed_contract(**{"properties": v(), **old}), parsed_contract(v()))
     violation = RuleViolation(rule, ("v",), "")
-    assert diff.was_forbidden_by(violation, ("sales", "orders"), removed) is was_forbidden
+    assert diff.was_forbidden_by(violation, parsed_contract(v()).tables[0], removed) is was_forbidden
 
 
 @pytest.mark.parametrize(

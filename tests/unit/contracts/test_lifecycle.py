@@ -4,10 +4,18 @@ import inspect
 from dataclasses import replace
 
 import pytest
+from pydantic import TypeAdapter
 
 from lakepact_common.durations import DAY
 from lakepact_contracts import lifecycle
-from lakepact_contracts.lifecycle import ContractState, Notice, Override, Signature, TransitionError
+from lakepact_contracts.lifecycle import (
+    ContractState,
+    FormerVersion,
+    Notice,
+    Override,
+    Signature,
+    TransitionError,
+)
 from tests.support.tables import parsed_contract
 
 NOW = 100 * DAY
@@ -31,6 +39,15 @@ REVISED = replace(SIGNED, contract=WITHOUT_C)
 ENDING = replace(SIGNED, notice=Notice(NOW, DEADLINE, None))
 DISMISSING = replace(SIGNED, signatures=(replace(FINANCE, ends_at=DEADLINE), MARKETING))
 ONLY_MARKETING = replace(SIGNED, signatures=(MARKETING,))
+V1_UNTIL_DEADLINE = (FormerVersion(V1, DEADLINE),)  # marketing was not asked, and may read `orders__v1`
+APPROVED = replace(
+    REVISED, signatures=(replace(FINANCE, approved=REVISING.id), MARKETING), former=V1_UNTIL_DEADLINE
+)
+HALF_APPROVED = ContractState(
+    V1,
+    signatures=(replace(FINANCE, approved=ENDING.id), MARKETING),
+    notice=Notice(NOW, DEADLINE, None, ("finance",)),
+)
 
 # For each step and case: the state before, the step's other arguments, and the state after.
 TRANSITIONS = {
@@ -42,10 +59,20 @@ TRANSITIONS = {
         "removal-that-nobody-relies-on": (
             ONLY_MARKETING,
             (WITHOUT_C, NOW),
-            replace(ONLY_MARKETING, contract=WITHOUT_C),
+            replace(ONLY_MARKETING, contract=WITHOUT_C, former=V1_UNTIL_DEADLINE),
         ),
         "same-revision-keeps-the-deadline": (REVISING, (WITHOUT_C, TOMORROW), REVISING),
         "current-file-keeps-the-notice": (REVISING, (V1, TOMORROW), REVISING),
+        "cosmetic-version-keeps-the-notice": (
+            REVISING,
+            (replace(V1, version="1.0.1"), TOMORROW),
+            replace(REVISING, contract=replace(V1, version="1.0.1")),
+        ),
+        "later-version-with-the-old-promises-replaces-the-revision": (
+            REVISING,
+            (replace(V1, version="2.0.1"), TOMORROW),
+            replace(SIGNED, contract=replace(V1, version="2.0.1"), former=(FormerVersion(V1, DEADLINE),)),
+        ),
         "further-removal-restarts-the-notice": (
             REVISING,
             (ONLY_A, TOMORROW),
@@ -68,12 +95,22 @@ TRANSITIONS = {
     },
     "release": {
         "without-notice-removes-the-signature": (SIGNED, ("finance",), ONLY_MARKETING),
-        "last-affected-consumer-ends-the-notice": (REVISING, ("finance",), REVISED),
-        "others-are-still-awaited": (
-            ENDING,
-            ("finance",),
-            replace(SIGNED, notice=Notice(NOW, DEADLINE, None, ("finance",))),
-        ),
+        "with-notice-approves": (REVISING, ("finance",), APPROVED),
+    },
+    "approve": {
+        "last-affected-consumer-ends-the-notice": (REVISING, ("finance",), APPROVED),
+        "others-are-still-awaited": (ENDING, ("finance", ENDING.id), HALF_APPROVED),
+        "again-while-others-are-awaited": (HALF_APPROVED, ("finance",), HALF_APPROVED),
+        "again-after-the-notice": (APPROVED, ("finance",), APPROVED),
+        "again-naming-the-notice-that-it-ended": (APPROVED, ("finance", REVISING.id), APPROVED),
+        "again-after-the-contract-ended": (RETIRED, ("finance",), RETIRED),
+    },
+    "unsign": {
+        "removes-the-signature": (SIGNED, ("FINANCE",), ONLY_MARKETING),
+        "again-changes-nothing": (ONLY_MARKETING, ("finance", REVISING.id), ONLY_MARKETING),
+        "forgets-the-approval": (HALF_APPROVED, ("finance",), replace(ENDING, signatures=(MARKETING,))),
+        "last-awaited-consumer-ends-the-notice": (HALF_APPROVED, ("marketing",), RETIRED),
+        "takes-a-proposal-back": (PROPOSED, ("finance",), RETIRED),
     },
     "dismiss": {
         "sets-an-end-date": (SIGNED, ("finance", NOW), DISMISSING),
@@ -97,6 +134,7 @@ TRANSITIONS = {
     "as_of": {
         "before-the-deadline": (REVISING, (DEADLINE - 1,), REVISING),
         "revision-takes-effect": (REVISING, (DEADLINE,), REVISED),
+        "former-version-ends": (APPROVED, (DEADLINE,), replace(APPROVED, former=())),
         "contract-ends": (ENDING, (DEADLINE,), RETIRED),
         "signature-ends": (DISMISSING, (DEADLINE,), ONLY_MARKETING),
     },
@@ -117,6 +155,14 @@ REFUSALS = {
     },
     "release": {
         "stranger": (SIGNED, ("sales",), "'sales' has not signed"),
+    },
+    "approve": {
+        "stranger": (ENDING, ("sales",), "'sales' has not signed"),
+        "another-notice": (ENDING, ("finance", REVISING.id), "has changed since"),
+        "withdrawn-notice": (SIGNED, ("finance", REVISING.id), "has changed since"),
+    },
+    "unsign": {
+        "another-state": (ENDING, ("finance", SIGNED.id), "has changed since"),
     },
     "dismiss": {
         "stranger": (SIGNED, ("sales", NOW), "'sales' has not signed"),
@@ -160,4 +206,12 @@ def test_every_step_has_a_case():
         for name, function in inspect.getmembers(lifecycle, inspect.isfunction)
         if not name.startswith("_") and function.__annotations__.get("return") is ContractState
     }
-    assert steps == set(TRANSITIONS)
+    assert steps - {"applied_by"} == set(TRANSITIONS)
+
+
+def test_a_states_id_changes_with_its_terms_and_notice_alone():
+    different = [SIGNED, PROPOSED, RETIRED, REVISING, REVISED, ENDING, replace(SIGNED, contract=WITH_D)]
+    assert len({state.id for state in different}) == len(different)
+    assert (UNSIGNED.id, HALF_APPROVED.id) == (SIGNED.id, ENDING.id)
+    stored = TypeAdapter(ContractState)
+    assert stored.validate_json(stored.dump_json(REVISING)).id == REVISING.id

@@ -4,6 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from lakepact_common.console_urls import ConsoleUrls
+from lakepact_common.names import quote
 from lakepact_contracts.messages import format_time
 from lakepact_events import types
 from lakepact_events.types import Event
@@ -40,6 +41,7 @@ _TRANSITION_PHRASES = {
     "rejected": "was rejected",
     "signed": "was signed by {consumer}",
     "released": "was released by {consumer}",
+    "unsigned": "is no longer signed by {consumer}",
     "dismissed": "will no longer count the signature of {consumer}",
     "deprecated": "is under notice",
     "reminded": "is still under notice",
@@ -89,9 +91,13 @@ def _describe_event(event: Event, repeats: int) -> Message:
             return _describe_contract_event(data, table, verb)
         case types.SloData() if verb == "breached":
             action = "Its producer should repair the table now. Until then, readers should not rely on this promise."
-            return Message(f"{table} is in breach of contract {data.contract!r}", data.message, action, by)
+            return Message(
+                f"{table} is in breach of contract {quote(data.contract)}", data.message, action, by
+            )
         case types.SloData():
-            return Message(f"{table} keeps contract {data.contract!r} again", data.message, _NO_ACTION, by)
+            return Message(
+                f"{table} keeps contract {quote(data.contract)} again", data.message, _NO_ACTION, by
+            )
         case types.RunData():
             pins = _join_lines([f"{pin.table} at snapshot {pin.snapshot_id}" for pin in data.inputs])
             if noun == "retraining":
@@ -145,28 +151,30 @@ def _describe_rebuild(data: types.RebuildData, table: str, verb: str) -> Message
 
 def _describe_contract_event(data: types.ContractData, table: str, verb: str) -> Message:
     quoted_id = shlex.quote(data.contract)
+    if_state = f" --if-state {data.state_id}" if data.state_id else ""
     action = _NO_ACTION
     lines = [data.reason or "", *(violation.message for violation in data.violations or ())]
     if verb == "dismissed":
         action = f"Talk to its owner, {data.owner or 'who is not named'}, if you still rely on it."
     elif data.deadline:
         lines += [
-            "No longer promised after the deadline:",
+            "What changes at the deadline:",
             *(data.taken_away or ()),
             f"Waiting for: {', '.join(data.awaited or ())}",
         ]
     if verb in ("deprecated", "reminded"):
-        action = f"Adapt your queries before the deadline, then: lakepact contract release {quoted_id} --consumer NAME"
+        command = f"lakepact contract approve {quoted_id} --consumer NAME{if_state}"
+        action = f"Adapt your queries before the deadline, then: {command}"
     elif verb in ("retired", "overridden", "broken"):
         action = f"Check what you read from {table} now, as it may change without further notice."
     elif verb == "activated":
         action = f"See what it promises: lakepact contract show {quoted_id}"
     elif verb == "proposed":
-        action = f"The table's owner decides: lakepact contract accept {quoted_id}"
+        action = f"The table's owner decides: lakepact contract accept {quoted_id}{if_state}"
     phrase = _TRANSITION_PHRASES.get(verb, verb).format(consumer=data.consumer)
     deadline = format_time(data.deadline.timestamp()) if data.deadline else ""
     return Message(
-        f"Contract {data.contract!r} {data.version} on {table} {phrase}",
+        f"Contract {quote(data.contract)} {data.version} on {table} {phrase}",
         _join_lines(lines),
         action,
         data.actor,

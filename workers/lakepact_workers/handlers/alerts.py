@@ -37,7 +37,17 @@ from lakepact_workers.resources.resource_store import StoredResource
 
 REPEATS_JOB_KIND = "repeats"
 _FOR_SIGNERS = ("activated", "deprecated", "reinstated", "retired", "overridden", "broken", "rejected")
-_FOR_OWNER = ("proposed", "signed", "released", "deprecated", "reinstated", "retired", "overridden", "broken")
+_FOR_OWNER = (
+    "proposed",
+    "signed",
+    "released",
+    "unsigned",
+    "deprecated",
+    "reinstated",
+    "retired",
+    "overridden",
+    "broken",
+)
 
 repeats = Table(
     "repeats",
@@ -125,7 +135,7 @@ class AlertHandler:
         elif isinstance(data, SloData):
             yield from self._contract_recipients(batch, data.contract, None, with_owner=True)
         elif isinstance(data, ContractData):
-            if verb in ("deprecated", "retired") and data.table_id:
+            if verb in ("deprecated", "reinstated", "retired") and data.table_id:
                 yield from self._recent_readers(
                     batch, data.table_id, format_name((*data.namespace, data.name))
                 )
