@@ -178,7 +178,7 @@ class GrantData(Data):
 class PolicyData(Data):
     on: str
     policy: str
-    """protected, residency or maintenance."""
+    """protected, residency, maintenance or contract-lock."""
     value: Any = None
 
 

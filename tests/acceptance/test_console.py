@@ -96,7 +96,9 @@ def test_a_contract_is_signed_terminated_and_released_in_the_console(tab, provid
             expect(alice.locator("main")).to_contain_text(text)
         press(alice, "give notice", "link")
         press(alice, "Give notice")
-        expect(alice.get_by_role("alert")).to_contain_text("alice lacks 'own' on table sales.orders")
+        expect(alice.get_by_role("alert")).to_contain_text(
+            "alice lacks 'manage-contracts' on table sales.orders"
+        )
 
         owner = sign_in(tab(), f"{root.url}/contract?id=orders", "root")
         press(owner, "Give notice", "link")

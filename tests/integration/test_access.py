@@ -200,7 +200,7 @@ def test_only_owners_change_a_contract_and_only_its_consumer_releases(root):
     alice, bob, carol = map(root.user, ("alice", "bob", "carol"))
     for privilege, who in (("read", "alice"), ("write", "bob"), ("describe", "carol")):
         root.grant(privilege, "sales.orders", who)
-    assert "lacks 'own'" in error(bob.try_apply(), 403)
+    assert "lacks 'manage-contracts'" in error(bob.try_apply(), 403)
     root.apply()
     root.apply(table="sales.secret", id="hidden")
     assert [each["id"] for each in ok(bob.manage("GET", "contracts"))["contracts"]] == ["orders"]

@@ -45,6 +45,7 @@ BODIES = {
     "restore_table rename_anything": {"to": "sales.secret"},
     "change_tags": {"on": "sales.secret", "add": ["x"]},
     "set_protection": {"on": "sales.secret"},
+    "set_contract_lock": {"on": "namespace:sales"},
     "set_maintenance": {"on": "sales.secret", "policy": None},
     "set_residency": {"namespace": "sales", "region": None},
     "set_contact": {"notify": ""},

@@ -2,7 +2,14 @@
 
 from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, TableName, Text
 from lakepact_app.api.routing import IN_WAREHOUSE, Context, api_router
-from lakepact_catalog.services.governance import ProtectionRequest, ResidencyRequest, TagList, TagRequest
+from lakepact_catalog.services.governance import (
+    ContractLockRequest,
+    ContractLockResult,
+    ProtectionRequest,
+    ResidencyRequest,
+    TagList,
+    TagRequest,
+)
 from lakepact_catalog.services.preview import PreviewRequest, PreviewResult
 from lakepact_catalog.services.search import TableDetail, TableList
 from lakepact_common.models import LongStr, RequestModel
@@ -57,6 +64,12 @@ def change_tags(context: Context, warehouse: str, body: TagRequest) -> TagList:
 def set_protection(context: Context, warehouse: str, body: ProtectionRequest) -> None:
     """A protected object, and everything in it, cannot be dropped or moved out."""
     context.services.governance.set_protection(context.caller, warehouse, body)
+
+
+@router.post("/contract-lock")
+def set_contract_lock(context: Context, warehouse: str, body: ContractLockRequest) -> ContractLockResult:
+    """Under a lock, it takes a grant of `manage-contracts` itself to override, end or weaken a contract."""
+    return context.services.governance.set_contract_lock(context.caller, warehouse, body)
 
 
 @router.post("/residency", status_code=204)

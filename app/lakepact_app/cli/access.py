@@ -8,15 +8,18 @@ from lakepact_app.cli import output
 from lakepact_app.cli.output import AsJson, Before, Failure, Limit, Warehouse, Yes, echo
 
 _OBJECT_HELP = "server, project:NAME, warehouse:NAME, namespace:NS, role:NAME, or NS.TABLE."
-Privilege = Annotated[str, typer.Argument(help="describe, read, write, create, own, impersonate or member.")]
+Privilege = Annotated[
+    str, typer.Argument(help="describe, read, write, create, own, manage-contracts, impersonate or member.")
+]
 On = Annotated[str, typer.Option(help=_OBJECT_HELP)]
 OnArgument = Annotated[str, typer.Argument(metavar="ON", help=_OBJECT_HELP)]
+Locked = Annotated[str, typer.Argument(metavar="ON", help="warehouse:NAME or namespace:NS.")]
 Subject = Annotated[
     str, typer.Option("--to", "--from", help="A user's name, client:NAME, group:NAME or role:NAME.")
 ]
 
 top_level = output.group("")
-app = output.group("Grant, revoke and explain privileges.")
+app = output.group("Grant and explain privileges, and lock contracts.")
 clients = output.group("Manage built-in clients, which log in with a secret.")
 
 
@@ -123,6 +126,30 @@ def explain(user: str, on: OnArgument, warehouse: Warehouse = "default", as_json
         for entry in explanation["privileges"]
     )
     return output.table(["privilege", "held", "because"], rows)
+
+
+@app.command("lock-contracts")
+def lock_contracts(on: Locked, warehouse: Warehouse = "default") -> None:
+    """Keep the owners of tables from weakening their contracts.
+
+    Overriding, ending or weakening one then takes a grant of manage-contracts itself.
+    """
+    result = output.client(warehouse).within("POST", "contract-lock", body={"on": on})
+    echo(f"The contracts in {on} are locked.")
+    if not result["enforced"]:
+        echo("The lock has no effect until authentication is enabled.", err=True)
+    elif result["managers"]:
+        echo(f"These may weaken them: {', '.join(result['managers'])}.")
+    else:
+        echo(f"Nobody holds manage-contracts on {on}. An administrator can grant it.")
+
+
+@app.command("unlock-contracts")
+def unlock_contracts(on: Locked, warehouse: Warehouse = "default") -> None:
+    """Remove a contract lock. A parent's lock still applies."""
+    result = output.client(warehouse).within("POST", "contract-lock", body={"on": on, "locked": False})
+    state = "are still locked by a parent's lock" if result["locked"] else "are unlocked"
+    echo(f"The contracts in {on} {state}.")
 
 
 @clients.command()

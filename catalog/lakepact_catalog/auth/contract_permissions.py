@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from lakepact_catalog.auth import contract_locks
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.model import principals
 from lakepact_catalog.model.principals import Principal
@@ -12,8 +13,8 @@ from lakepact_catalog.store import contracts, tables
 from lakepact_catalog.store.contracts import ContractHistoryRecord
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import AccessDeniedError, MaskedNotFoundError, NotFoundError
-from lakepact_common.names import parse_name
-from lakepact_contracts import lifecycle
+from lakepact_common.names import Identifier, parse_name, quote
+from lakepact_contracts import lifecycle, weakening
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 
@@ -62,7 +63,14 @@ class ContractPermissions:
         hint = f". Or {self.principal.name} lacks 'describe' on one of its tables. Ask that table's owner."
         return MaskedNotFoundError("Contract", contract[:300], hint)
 
-    def require(self, privilege: Privilege, state: ContractState | None, new: Contract | None = None) -> None:
+    def require(
+        self,
+        privilege: Privilege,
+        state: ContractState | None,
+        new: Contract | None = None,
+        alternative: Privilege | None = None,
+    ) -> None:
+        """Requires the privilege, or the alternative, on each table of the contract and of a new file for it."""
         if self.principal.unrestricted:
             return
         # A retired contract's id may be used again. Its earlier steps stay hidden.
@@ -70,13 +78,41 @@ class ContractPermissions:
         if state and not (self._can_see_tables(state) if reuses_id else self.can_see(state)):
             if new is None:
                 raise self.not_found(state.contract.id)
-            self.require(privilege, None, new)
+            self.require(privilege, None, new, alternative)
             raise AccessDeniedError(f"The id {new.id!r} is taken. Choose another.", f"contract {new.id}")
         versions = list(_versions(state)) if state else []
         if new:
             versions.append(new)
         for target in self._targets(versions):
-            self.access.require(self.principal, privilege, target)
+            if not (alternative and self.access.allows(self.principal, alternative, target)):
+                self.access.require(self.principal, privilege, target)
+
+    def unreadable_tables(self, contract: Contract) -> set[Identifier]:
+        if self.access.is_cached_allow(self.principal, "read", self.warehouse.securable):
+            return set()
+        names = [table.name for table in contract.tables]
+        targets = self.access.table_securables(self.warehouse, names)
+        allowed = self.access.allows_each(self.principal, "read", targets)
+        return {name for name, may_read in zip(names, allowed, strict=True) if not may_read}
+
+    def lock_denial(self, before: ContractState | None, after: ContractState) -> AccessDeniedError | None:
+        """Returns the error for a step that weakens a locked contract, unless the principal may take it."""
+        if self.principal.unrestricted or before is None or not (loss := weakening.describe(before, after)):
+            return None
+        for target in self._targets(_versions(before)):
+            with self.database.read() as connection:
+                locked = contract_locks.lock_over(connection, target)
+            if locked is None:
+                continue
+            managers = contract_locks.managers(self.access, target)
+            if not contract_locks.includes(self.access, managers, self.principal):
+                return AccessDeniedError(
+                    f"{self.principal.name} may not take this step on contract {quote(before.contract.id)}: {loss}, "
+                    f"and the contracts in {locked} are locked. That takes a grant of 'manage-contracts' on the "
+                    f"table's namespace or above, and 'own' is not enough. {contract_locks.whom_to_ask(managers)}",
+                    f"contract {before.contract.id}",
+                )
+        return None
 
     def require_holder(self, state: ContractState | None, consumer: str) -> None:
         signature = state and lifecycle.signature_of(state, consumer)

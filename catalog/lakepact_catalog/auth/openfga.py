@@ -5,6 +5,7 @@ contextual tuples, so nothing has to be synchronized after a rename or a change 
 """
 
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -29,6 +30,7 @@ from lakepact_common.lazy import lazy
 STORE = "lakepact"
 _CONTAINERS: tuple[SecurableKind, ...] = ("server", "project", "warehouse", "namespace")
 _NO_CACHE = {"consistency": "HIGHER_CONSISTENCY"}
+_MANAGE: Privilege = "manage-contracts"
 _GROUPS_PER_CHECK = 60  # a request takes at most 100 contextual tuples, and a table may have 35 ancestors
 _CHECKS_PER_BATCH = 50
 
@@ -73,6 +75,27 @@ def model() -> Json:
             derived[f"can_{privilege}"] = {"union": {"child": sources}} if len(sources) > 1 else sources[0]
         definitions.append(definition(kind, direct, derived))
     return {"schema_version": "1.1", "type_definitions": definitions}
+
+
+def upgraded(stored: Json) -> Json | None:
+    """Adds `manage-contracts` to a model from before that privilege, or returns None if it has it.
+
+    Whatever else an operator has changed in the model is kept.
+    """
+    current = {definition["type"]: definition for definition in model()["type_definitions"]}
+    definitions = deepcopy(stored["type_definitions"])
+    for definition in definitions:
+        relations = definition.get("relations") or {}
+        new = current.get(definition["type"], {})
+        if _MANAGE in relations or _MANAGE not in new.get("relations", ()) or "can_describe" not in relations:
+            continue
+        relations |= {name: new["relations"][name] for name in (_MANAGE, f"can_{_MANAGE}")}
+        sources = [relations["can_describe"], {"computedUserset": {"relation": _MANAGE}}]
+        relations["can_describe"] = {"union": {"child": sources}}
+        definition["metadata"]["relations"][_MANAGE] = new["metadata"]["relations"][_MANAGE]
+    if definitions == stored["type_definitions"]:
+        return None
+    return {key: value for key, value in stored.items() if key != "id"} | {"type_definitions": definitions}
 
 
 class OpenFgaAuthorizer:
@@ -167,16 +190,16 @@ class OpenFgaAuthorizer:
 
     @lazy
     def _store(self) -> tuple[str, str]:
-        """The store's URL and the model's id. Both are created if they are missing."""
+        """The store's URL and the model's id. Both are created if they are missing, and an old model is upgraded."""
         url = self._url
         if "/stores/" not in url:
             if not self._stores():
                 self._call("POST", f"{url}/stores", {"name": STORE})
             url = f"{url}/stores/{min(self._stores())}"  # if several servers created one, all use the oldest
         newest = self._call("GET", f"{url}/authorization-models?page_size=1").json()["authorization_models"]
-        if newest:
+        if (needed := upgraded(newest[0]) if newest else model()) is None:
             return url, newest[0]["id"]
-        created = self._call("POST", f"{url}/authorization-models", model()).json()
+        created = self._call("POST", f"{url}/authorization-models", needed).json()
         return url, created["authorization_model_id"]
 
     def _stores(self) -> list[str]:

@@ -33,7 +33,7 @@ class Transition:
         None  # creates the state if the contract does not exist yet
     )
     source: tuple[Contract, str] | None = None
-    privilege: Privilege = "own"  # on each of the contract's tables
+    privilege: Privilege = "manage-contracts"  # on each of the contract's tables
     # What the step was checked against. If any of it has changed, the step must be checked again.
     seen_version: int | None = None
     seen_tables: dict[Identifier, TableRecord | None] = field(default_factory=dict)

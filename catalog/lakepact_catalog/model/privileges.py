@@ -9,26 +9,27 @@ from typing import Literal
 from lakepact_catalog.model import identifiers, table_ids
 from lakepact_common.names import Identifier, format_name
 
-Privilege = Literal["describe", "read", "write", "create", "own", "impersonate", "member"]
+Privilege = Literal["describe", "read", "write", "create", "own", "manage-contracts", "impersonate", "member"]
 SecurableKind = Literal["server", "project", "warehouse", "namespace", "table", "role"]
 
 # For each privilege, the grants that imply it.
 IMPLIED_BY: dict[Privilege, tuple[Privilege, ...]] = {
-    "describe": ("describe", "read", "write", "create", "own"),
+    "describe": ("describe", "read", "write", "create", "own", "manage-contracts"),
     "read": ("read", "write", "own"),
     "write": ("write", "own"),
     "create": ("create", "own"),
     "own": ("own",),
+    "manage-contracts": ("manage-contracts", "own"),
     "impersonate": ("impersonate", "own"),
     "member": ("member",),
 }
-_ON_CONTAINERS: tuple[Privilege, ...] = ("describe", "read", "write", "create", "own")
+_ON_CONTAINERS: tuple[Privilege, ...] = ("describe", "read", "write", "create", "own", "manage-contracts")
 GRANTABLE: dict[SecurableKind, tuple[Privilege, ...]] = {
     "server": (*_ON_CONTAINERS, "impersonate"),
     "project": _ON_CONTAINERS,
     "warehouse": _ON_CONTAINERS,
     "namespace": _ON_CONTAINERS,
-    "table": ("describe", "read", "write", "own"),
+    "table": ("describe", "read", "write", "own", "manage-contracts"),
     "role": ("member",),
 }
 

@@ -10,6 +10,7 @@ from lakepact_contracts import likely_renames, renames, rules
 from lakepact_contracts.checks import sql_checks
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.diff import needing_proof, removed_promises, was_forbidden_by
+from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract, TablePromises
 from lakepact_contracts.parser import Problem
 from lakepact_contracts.rules import RuleViolation
@@ -17,6 +18,8 @@ from lakepact_contracts.rules.schema import ColumnMissing, TypeMismatch
 from lakepact_events import types
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
+
+WITHHELD = "withheld"  # in place of a rule's name, for a caller who may not know which one the data fails
 
 
 @dataclass
@@ -34,9 +37,32 @@ class ContractValidation:
     mismatches: list[types.Violation] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
     _checked: dict[str, Table] = field(default_factory=dict)
+    _unreadable: set[Identifier] = field(default_factory=set)
+    _is_plan: bool = False
 
     def __post_init__(self) -> None:
         self.contract = self.parsed
+
+    def withhold(self, unreadable: set[Identifier], is_plan: bool) -> None:
+        """Keeps the data of these tables from a caller who may not read them.
+
+        Whether each of many rules holds would spell out values. So a plan and a draft check none of them, and a file
+        that is applied learns only whether all of them hold.
+        """
+        self._unreadable = unreadable
+        self._is_plan = is_plan
+
+    def new_query_on_unreadable(self, state: ContractState | None) -> str | None:
+        """Returns the name of an unreadable table, if the file has a SQL rule on it that is not stored yet."""
+        if self.parsed.status not in ("draft", "active"):
+            return None
+        for promises in self.parsed.tables:
+            if promises.name in self._unreadable:
+                earlier = (version.table(promises.name) for version in (state.contracts if state else ()))
+                known = {(sql.query.strip(), sql.path) for table in earlier if table for sql in table.queries}
+                if any((sql.query.strip(), sql.path) not in known for sql in promises.queries):
+                    return format_name(promises.name)
+        return None
 
     def link(self, current: Contract) -> None:
         """Works out which columns the contract renames, given the version that it is to follow."""
@@ -83,9 +109,14 @@ class ContractValidation:
                 if violation.rule in (ColumnMissing.name, TypeMismatch.name)
             }
             to_prove = needing_proof(in_force, promises)
-            for violation in violations + self._check_data(
-                to_prove, record, table, budget, schema_matches=not violations
-            ):
+            if promises.name in self._unreadable:
+                self._check_unreadable_data(to_prove, record, table, budget, schema_matches=not violations)
+            else:
+                failed, unproven = self._check_data(to_prove, record, table, budget, not violations)
+                violations += failed
+                for violation in unproven:
+                    self._warn(f"{violation.detail} A worker will check it.")
+            for violation in violations:
                 message = f"{violation.description} does not meet the contract [{violation.rule}]. {violation.detail}"
                 message = message.rstrip()
                 if self.contract.status == "draft":
@@ -136,11 +167,36 @@ class ContractValidation:
                 f"{name} is in format v3, so a batch with failing rows is refused and not quarantined."
             )
 
+    def _check_unreadable_data(
+        self, promises: TablePromises, record: TableRecord, table: Table, budget: Budget, schema_matches: bool
+    ) -> None:
+        name = format_name(promises.name)
+        if table.main is None or not promises.about_data:
+            return
+        if self._is_plan or self.contract.status == "draft":
+            self._warn(
+                f"The data in {name} was not checked, because you lack 'read' on it. "
+                "It is checked when the contract is put in force."
+            )
+            return
+        failed, _ = self._check_data(promises, record, table, budget, schema_matches)
+        if failed:
+            message = (
+                f"The data in {name} does not meet the contract. "
+                "Someone with 'read' on it can see why, by planning this file."
+            )
+            self.mismatches.append(
+                types.Violation(
+                    rule=WITHHELD, contract=self.contract.id, table=name, column=None, message=message
+                )
+            )
+
     def _check_data(
         self, promises: TablePromises, record: TableRecord, table: Table, budget: Budget, schema_matches: bool
-    ) -> list[RuleViolation]:
+    ) -> tuple[list[RuleViolation], list[RuleViolation]]:
+        """Returns the promises that fail, and those that are unproven."""
         if table.main is None:
-            return []
+            return [], []
         already_checked = self._checked.get(record.id)
         self._checked[record.id] = table
         files = self.table_store.file_reader(self.warehouse, record.id)
@@ -154,9 +210,7 @@ class ContractValidation:
                     unproven.append(result.violation)
                 elif not result.kept:
                     violations.append(result.violation)
-        for violation in unproven:
-            self._warn(f"{violation.detail} A worker will check it.")
-        return violations
+        return violations, unproven
 
     def _warn(self, message: str) -> None:
         self.warnings[message] = None

@@ -32,12 +32,17 @@ from lakepact_catalog.store import contracts
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.encryption import SecretCipher
-from lakepact_common.errors import BadRequestError, ConcurrentModificationError, ConflictError
+from lakepact_common.errors import (
+    AccessDeniedError,
+    BadRequestError,
+    ConcurrentModificationError,
+    ConflictError,
+)
 from lakepact_common.models import parse_identifier
 from lakepact_common.names import quote
 from lakepact_contracts import lifecycle
 from lakepact_contracts.checks.checker import DataChecker
-from lakepact_contracts.lifecycle import ContractState, Signature
+from lakepact_contracts.lifecycle import ContractState, Signature, TransitionError
 from lakepact_contracts.model import Contract
 from lakepact_contracts.parser import Problem
 from lakepact_events.outbox.log import EventLog
@@ -90,7 +95,7 @@ class ContractService:
         validation = self.validation(warehouse, *file.parse())
 
         def prepare() -> PreparedApply:
-            prepared = self.prepare_apply(caller, validation, file, "own")
+            prepared = self.prepare_apply(caller, validation, file, "manage-contracts")
             if if_plan not in (None, prepared.plan.id):
                 raise ConflictError(
                     f"The file, contract {quote(validation.contract.id)} or its signers have changed since that plan, "
@@ -208,9 +213,23 @@ class ContractService:
     def prepare_apply(
         self, caller: Caller, validation: ContractValidation, file: ContractFile, privilege: Privilege
     ) -> PreparedApply:
-        """Authorizes and validates a file, and changes nothing. A repeat checks only the data that is new."""
-        look = Transition(validation.parsed.id, lambda state, _: state, privilege=privilege)
-        stored = self.authorize(caller, validation.warehouse, look, validation.parsed)
+        """Authorizes and validates a file, and changes nothing. A repeat checks only the data that is new.
+
+        `privilege` is `read` for a plan, and `manage-contracts` for a file that is to be applied.
+        """
+        is_plan = privilege == "read"
+        permissions = self.reader.permissions(caller, validation.warehouse)
+        stored = self._lookup(validation.warehouse, validation.parsed.id)
+        before = stored.state if stored else None
+        permissions.require(privilege, before, validation.parsed, alternative="manage-contracts")
+        validation.withhold(permissions.unreadable_tables(validation.parsed), is_plan)
+        if table := validation.new_query_on_unreadable(before):
+            denial = AccessDeniedError(
+                f"{caller.principal.name} lacks 'read' on table {table}, which it takes to add or change a SQL rule, "
+                "because a query's result can reveal values. Ask an owner of the table to apply this file.",
+                f"table {table}",
+            )
+            _deny(denial, validation, is_plan)
         if stored and stored.state.binding:
             with self.log.database.read() as connection:
                 in_force = contract_revisions.with_column_ids(
@@ -223,7 +242,10 @@ class ContractService:
         contract = validation.contract
 
         def revise(state: ContractState | None, now: float) -> ContractState:
-            return lifecycle.applied_by(lifecycle.revise(state, contract, now), caller.principal.subject)
+            # The lock is checked each time, since a notice that runs out meanwhile changes what the file does.
+            after = lifecycle.revise(state, contract, now)
+            _deny(permissions.lock_denial(state, after), validation, is_plan)
+            return lifecycle.applied_by(after, caller.principal.subject)
 
         transition = Transition(
             contract.id, revise, first=lambda now: revise(None, now), source=(contract, file.source)
@@ -241,15 +263,24 @@ class ContractService:
     ) -> StoredContract | None:
         """Returns the contract as of now, if the caller may make the transition. `new` is a file that it brings."""
         permissions = self.reader.permissions(caller, warehouse)
-        with self.log.database.read() as connection:
-            stored = contracts.lookup(connection, warehouse, transition.contract)
+        stored = self._lookup(warehouse, transition.contract)
         if stored is None and new is None:
             raise permissions.not_found(transition.contract)
-        current = lifecycle.as_of(stored.state, self.log.clock()) if stored else None
+        current = stored.state if stored else None
         permissions.require(transition.privilege, current, new)
-        if transition.privilege != "own" and "consumer" in transition.details:
-            permissions.require_holder(current, transition.details["consumer"])
-        return replace(stored, state=current) if stored and current else None
+        if transition.privilege in ("describe", "read"):  # a consumer's step
+            if "consumer" in transition.details:
+                permissions.require_holder(current, transition.details["consumer"])
+        elif current:
+            with suppress(TransitionError):  # an invalid step is refused when it is taken
+                if denial := permissions.lock_denial(current, transition.change(current, self.log.clock())):
+                    raise denial
+        return stored
+
+    def _lookup(self, warehouse: Warehouse, contract_id: str) -> StoredContract | None:
+        with self.log.database.read() as connection:
+            stored = contracts.lookup(connection, warehouse, contract_id)
+        return stored and replace(stored, state=lifecycle.as_of(stored.state, self.log.clock()))
 
     def _run(
         self, caller: Caller, warehouse_name: str, transition: Transition, if_state: str | None
@@ -292,6 +323,8 @@ class ContractService:
         self, caller: Caller, validation: ContractValidation, transition: Transition
     ) -> PreparedApply:
         stored = self.authorize(caller, validation.warehouse, transition, validation.contract)
+        permissions = self.reader.permissions(caller, validation.warehouse)
+        validation.withhold(permissions.unreadable_tables(validation.contract), is_plan=False)
         return self._validated(stored, validation, transition)
 
     def _validated(
@@ -312,3 +345,11 @@ class ContractService:
     def _record(self, caller: Caller, warehouse: Warehouse, transition: Transition) -> ContractState:
         with self.log.transaction() as transaction:
             return contract_transitions.apply(transaction, caller, warehouse, transition, self.log.clock)
+
+
+def _deny(denial: AccessDeniedError | None, validation: ContractValidation, is_plan: bool) -> None:
+    """A plan only warns, because it is often made by someone other than who will apply the file."""
+    if denial and is_plan:
+        validation.warnings[denial.message] = None
+    elif denial:
+        raise denial

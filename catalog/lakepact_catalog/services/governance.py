@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from lakepact_catalog.auth import contract_locks
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.auth.securables import ResolvedSecurable
@@ -13,7 +14,7 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.store import policies, tables, tags
 from lakepact_catalog.store.policies import PolicyName
-from lakepact_common.errors import ConflictError
+from lakepact_common.errors import BadRequestError, ConflictError
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, parse_identifier
 from lakepact_common.names import in_region
 from lakepact_events.outbox.log import EventLog, UnitOfWork
@@ -35,6 +36,21 @@ class ProtectionRequest(RequestModel):
     on: LongStr
     """warehouse:NAME, namespace:NS or NS.TABLE."""
     protected: bool = True
+
+
+class ContractLockRequest(RequestModel):
+    on: LongStr
+    """warehouse:NAME or namespace:NS."""
+    locked: bool = True
+
+
+class ContractLockResult(ResponseModel):
+    locked: bool
+    """Whether the target is now locked, by its own lock or by a parent's."""
+    enforced: bool
+    """False on a server without authentication, where everyone may do anything."""
+    managers: list[str]
+    """The subjects that may weaken every contract in the target while it is locked."""
 
 
 class ResidencyRequest(RequestModel):
@@ -69,6 +85,26 @@ class GovernanceService:
     def set_protection(self, caller: Caller, warehouse_name: str, request: ProtectionRequest) -> None:
         resolved = self.resolver.securable(caller, warehouse_name, request.on)
         self.set_policy(caller, resolved, "protected", request.protected or None)
+
+    def set_contract_lock(
+        self, caller: Caller, warehouse_name: str, request: ContractLockRequest
+    ) -> ContractLockResult:
+        resolved = self.resolver.securable(caller, warehouse_name, request.on)
+        target = resolved.target
+        if target.kind not in ("warehouse", "namespace"):
+            raise BadRequestError("Contracts are locked by warehouse:NAME or by namespace:NS")
+        self.access.require(caller.principal, "own", target)
+        if not request.locked:
+            contract_locks.require_control(self.access, caller.principal, target, f"unlock {target}")
+        with self.log.transaction() as transaction:
+            resolved.lock(transaction.connection)
+            _save_policy(transaction, caller, resolved, "contract-lock", request.locked or None)
+            is_locked = contract_locks.lock_over(transaction.connection, target) is not None
+        return ContractLockResult(
+            locked=is_locked,
+            enforced=not caller.principal.unrestricted,
+            managers=contract_locks.managers(self.access, target),
+        )
 
     def set_residency(self, caller: Caller, warehouse_name: str, request: ResidencyRequest) -> None:
         resolved = self.resolver.securable(caller, warehouse_name, f"namespace:{request.namespace}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
-from lakepact_catalog.auth import administrators
+from lakepact_catalog.auth import administrators, contract_locks
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.auth.securables import ResolvedSecurable
@@ -89,6 +89,7 @@ class GrantService:
         resolved, grant = self._authorize(caller, request)
         with self.log.transaction() as transaction:
             _lock(transaction.connection, resolved)
+            self._check_contract_locks(transaction.connection, caller, resolved, grant, "grant")
             if changed := self.access.authorizer.add(transaction.connection, grant):
                 _emit(transaction, "added", caller, resolved, grant)
         self.access.clear_cache()
@@ -98,6 +99,7 @@ class GrantService:
         resolved, grant = self._authorize(caller, request)
         with self.log.transaction() as transaction:
             _lock(transaction.connection, resolved)
+            self._check_contract_locks(transaction.connection, caller, resolved, grant, "revoke")
             if resolved.governed_by is SERVER:
                 administrators.lock(transaction.connection)
                 administrators.check_one_remains(transaction.connection, self.access, grant)
@@ -147,6 +149,16 @@ class GrantService:
         if kind == "role" and subject.startswith("role:"):
             raise BadRequestError("A role's members are users, clients and groups, and not other roles")
         return resolved, Grant(subject, request.privilege, resolved.target)
+
+    def _check_contract_locks(
+        self, connection: Connection, caller: Caller, resolved: ResolvedSecurable, grant: Grant, verb: str
+    ) -> None:
+        """An owner does not choose who may weaken the locked contracts. A grant on a table never allows that."""
+        target = grant.target
+        counts_under_lock = grant.privilege == "manage-contracts" and target.kind != "table"
+        if counts_under_lock and contract_locks.overlaps_lock(connection, resolved):
+            action = f"{verb} 'manage-contracts' on {target}"
+            contract_locks.require_control(self.access, caller.principal, target, action)
 
     def _identity(self, principal: Principal) -> Identity:
         roles = (

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import orjson
 from sqlalchemy import Connection
 
+from lakepact_catalog.auth import contract_locks
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.model import identifiers, privileges
@@ -160,6 +161,11 @@ class NamespaceService:
             namespace = namespaces.find(connection, warehouse, name)
             namespaces.remove(connection, namespace)
             policies.check_unprotected(connection, securable)
+            # Contracts stay with their tables' names, while a namespace's lock and grants go with it.
+            locked = contract_locks.lock_over(connection, securable)
+            grants = self.access.authorizer.grants([securable]) if locked else []
+            if locked == securable or any(grant.privilege == "manage-contracts" for grant in grants):
+                contract_locks.require_control(self.access, caller.principal, securable, f"drop {securable}")
             self._free_name(connection, warehouse, securable)
             _emit(transaction, "dropped", caller, warehouse, namespace)
             idempotency.save(connection, caller, {}, self.log.clock())

@@ -26,7 +26,7 @@ from lakepact_events.outbox.log import EventLog
 from lakepact_iceberg.metadata.table import Table
 
 MAX_TERM_LENGTH = 200
-_POLICIES: tuple[PolicyName, ...] = ("protected", "residency", "maintenance")
+_POLICIES: tuple[PolicyName, ...] = ("protected", "residency", "maintenance", "contract-lock")
 
 
 class TableSummary(ResponseModel):
@@ -60,7 +60,7 @@ class TableDetail(TableSummary):
     columns: list[ColumnView]
     contracts: list[ContractView]
     policies: dict[str, Any]
-    """The nearest of each policy: protected, residency and maintenance."""
+    """The nearest of each policy: protected, residency, maintenance and contract-lock."""
     rebuild: RebuildView | None
     """The rebuild that is in progress."""
 

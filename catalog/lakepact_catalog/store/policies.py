@@ -9,11 +9,14 @@ from sqlalchemy import JSON, Column, Connection, ForeignKey, Table, delete, sele
 
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.store.namespaces import namespaces
+from lakepact_catalog.store.warehouses import warehouses
 from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.errors import ForbiddenError
-from lakepact_common.names import in_region
+from lakepact_common.iterables import chunks
+from lakepact_common.names import Identifier, in_region
 
-PolicyName = Literal["protected", "residency", "maintenance"]
+PolicyName = Literal["protected", "residency", "maintenance", "contract-lock"]
 
 policies = Table(
     "policies",
@@ -37,6 +40,20 @@ def of_warehouse(connection: Connection, name: PolicyName, warehouse: Warehouse)
     """Returns a policy's values in a warehouse, by the key of their target."""
     query = select(policies).where(policies.c.warehouse_id == warehouse.id, policies.c.name == name)
     return {row.target: row.value for row in connection.execute(query)}
+
+
+def namespaces_with(connection: Connection, name: PolicyName, warehouse: Warehouse) -> list[Identifier]:
+    """Returns the namespaces on which a policy is set."""
+    ids = [key.partition(":")[2] for key in of_warehouse(connection, name, warehouse)]
+    queries = (select(namespaces.c.name).where(namespaces.c.id.in_(chunk)) for chunk in chunks(ids))
+    return [tuple(found) for query in queries for found in connection.execute(query).scalars()]
+
+
+def is_set_in_project(connection: Connection, name: PolicyName, project: Securable) -> bool:
+    query = (
+        select(policies).join(warehouses).where(warehouses.c.project == project.id, policies.c.name == name)
+    )
+    return connection.execute(query.limit(1)).first() is not None
 
 
 def save(

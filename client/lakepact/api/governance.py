@@ -26,6 +26,17 @@ class GovernanceApi(ApiGroup):
         """Removes an object's own protection. Protection of a parent still applies."""
         self._within("POST", "protection", body={"on": on, "protected": False})
 
+    def lock_contracts(self, on: str) -> None:
+        """Keeps owners from weakening the contracts in `warehouse:NAME` or `namespace:NS`.
+
+        Overriding, ending or weakening one then takes a grant of `manage-contracts` itself.
+        """
+        self._within("POST", "contract-lock", body={"on": on})
+
+    def unlock_contracts(self, on: str) -> None:
+        """Removes an object's own contract lock. A parent's lock still applies."""
+        self._within("POST", "contract-lock", body={"on": on, "locked": False})
+
     def set_residency(self, namespace: str, region: str | None) -> None:
         """Requires a namespace's tables to be stored in a region, such as `eu`. `None` lifts the requirement."""
         self._within("POST", "residency", body={"namespace": namespace, "region": region})
