@@ -32,7 +32,7 @@ BODIES = {
     "move_group": {"after": "0"},
     "apply_contract plan_contract": FILE,
     "propose_contract": FILE | {"consumer": "c"},
-    "sign_contract release_contract dismiss_signer": {"consumer": "c"},
+    "sign_contract approve_notice unsign_contract release_contract dismiss_signer": {"consumer": "c"},
     "override_contract": {"reason": "x"},
     "apply_resources": {"resources": [{"kind": "Trigger", "name": "new", "inputs": ["sales.secret"]}]},
     "start_run": {"inputs": ["sales.secret"]},
