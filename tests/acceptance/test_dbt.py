@@ -165,3 +165,69 @@ def test_with_authentication_a_rebuild_belongs_to_the_client(dbt):
     watch.saw_only(totals(departed(JANUARY)), totals(departed(FEBRUARY)))
     assert [event["data"]["actor"] for event in lake.events("rebuild.started")] == ["client:dbt"]
     assert tables(lake) == ["flights"]
+
+
+DOCUMENTED = """
+groups: [{name: ops, owner: {name: Flight operations, email: ops@example.com}}]
+sources:
+  - name: raw
+    tables:
+      - name: feed
+        config: {loaded_at_field: at, freshness: {error_after: {count: 1, period: day}}}
+        columns: [{name: id, data_tests: [not_null]}]
+      - name: other
+models:
+  - name: flights
+    config: {group: ops}
+    columns:
+      - {name: id, data_type: bigint, data_tests: [unique, not_null]}
+      - name: month
+        data_tests:
+          - accepted_values: {arguments: {values: [1, 2], quote: false}}
+          - not_null: {config: {severity: warn}}
+      - name: distance
+        data_tests:
+          - not_null: {config: {where: "month = 1"}}
+          - relationships: {arguments: {to: "ref('routes')", field: miles}}
+  - name: routes
+    config: {contract: {enforced: true}}
+    constraints: [{type: primary_key, columns: [origin, miles]}]
+    columns:
+      - {name: origin, data_type: varchar}
+      - {name: miles, data_type: "decimal(9,2)", constraints: [{type: check, expression: miles > 0}]}
+"""
+
+
+def test_contracts_are_imported_from_the_manifest_and_hold_dbt_to_its_tests(dbt):
+    dbt.write("models/routes.sql", "{{ config(materialized='table') }} select 'JFK' as origin, 1 as miles")
+    dbt.write("models/step.sql", "{{ config(materialized='ephemeral') }} select 1")
+    dbt.write("models/schema.yml", DOCUMENTED)
+    dbt.write("tests/few_flights.sql", "select 1 from {{ ref('flights') }} having count(*) > 1e9")
+    dbt.build(departed(JANUARY), "--select", "flights")
+    folder = dbt.folder / "contracts"
+    arguments = ("contract", "import", "--dbt", dbt.folder / "target/manifest.json", "-o", folder)
+
+    imported = command(*arguments, "--json").json
+    assert sorted((entry["what"], entry["reason"][:21]) for entry in imported["not_enforced"]) == [
+        ("the freshness check", "a source gets no cont"),
+        ("the model", "it is ephemeral, so i"),
+        ("the test few_flights", "it is a singular test"),
+        ("the test not_null_flights_month", "it only warns"),
+        ("the test relationships_flights_distance__miles__ref_routes_", "a contract checks one"),
+        ("the test source_not_null_raw_feed_id", "only models, seeds an"),
+    ]
+    assert command(*arguments).out.endswith("Wrote no drafts.\n")
+    for file in folder.iterdir():
+        file.write_text(file.read_text().replace("status: draft", "status: active"))
+        assert dbt.lake.cli("contract", "apply", file).status == 0
+    flights, routes = (
+        dbt.lake.cli("contract", "show", name, "--json").json for name in ("nyc.flights", "nyc.routes")
+    )
+    assert flights["owner"] == "Flight operations"
+    assert {"exists as decimal(9,2)", "no nulls", "no duplicates in (origin, miles)"} <= {
+        clause["text"] for clause in routes["clauses"]
+    }
+    assert sum("miles > 0" in clause["text"] for clause in routes["clauses"]) == 1
+
+    dbt.build(departed(FEBRUARY), "--select", "flights")
+    assert "[value-not-allowed]" in dbt.build(departed(MARCH), "--select", "flights", succeeds=False)

@@ -3,6 +3,7 @@
 from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, TableName, Text
 from lakepact_app.api.routing import IN_WAREHOUSE, Context, api_router
 from lakepact_catalog.services.contract_checks import CheckContractRequest, ContractCheckResult
+from lakepact_catalog.services.contract_drafts import DraftRequest
 from lakepact_catalog.services.contract_requests import (
     ApplyContractRequest,
     ConsumerRequest,
@@ -55,8 +56,16 @@ def propose_contract(context: Context, warehouse: str, body: ProposeContractRequ
 
 @router.get("/drafts/{table}")
 def draft_contract(context: Context, warehouse: str, name: TableName) -> ContractSource:
-    """Generates a contract that promises the current schema of a table."""
+    """Generates a contract that promises the current schema of a table. With `read`, it suggests value rules."""
     return context.services.contract_drafts.draft(context.caller, warehouse, name)
+
+
+@router.post("/drafts/{table}")
+def draft_owned_contract(
+    context: Context, warehouse: str, name: TableName, body: DraftRequest
+) -> ContractSource:
+    """Generates a contract with a given owner and address, and changes nothing."""
+    return context.services.contract_drafts.draft(context.caller, warehouse, name, body)
 
 
 @router.get("/contracts/{contract}")

@@ -2,6 +2,7 @@
 
 from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, TableName, Text
 from lakepact_app.api.routing import IN_WAREHOUSE, Context, api_router
+from lakepact_catalog.services.contract_drafts import Inventory
 from lakepact_catalog.services.governance import (
     ContractLockRequest,
     ContractLockResult,
@@ -36,6 +37,14 @@ def search_tables(
     """Finds tables, views, generic tables and volumes. `text` may match any of the other four fields."""
     terms = {"text": text, "name": name, "column": column, "tag": tag, "owner": owner}
     return context.services.search.search(context.caller, warehouse, terms, after, limit)
+
+
+@router.get("/inventory")
+def list_inventory(
+    context: Context, warehouse: str, namespace: Text = "", after: Text = "", limit: Limit = DEFAULT_LIMIT
+) -> Inventory:
+    """Lists the tables and views at any depth below a namespace, or in the warehouse, with their contracts."""
+    return context.services.contract_drafts.list_tables(context.caller, warehouse, namespace, after, limit)
 
 
 @router.get("/tables/{table}")

@@ -11,7 +11,7 @@ DroppedId = Annotated[
     str | None, typer.Option("--id", help="An id from `table dropped`. The default is the most recent drop.")
 ]
 
-app = output.group("Inspect, restore, drop and maintain tables.")
+app = output.group("List, inspect, restore, drop and maintain tables.")
 
 
 def _format_changes(changes: list[dict[str, Any]]) -> list[str]:
@@ -19,6 +19,22 @@ def _format_changes(changes: list[dict[str, Any]]) -> list[str]:
         " ".join(str(change[key]) for key in ("kind", "column", "new", "branch") if change.get(key))
         for change in changes
     ]
+
+
+@app.command("list")
+def list_(
+    namespace: Annotated[
+        str, typer.Argument(metavar="[NS]", help="The default is the whole warehouse.", show_default=False)
+    ] = "",
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
+) -> None:
+    """List tables and views, with their contracts."""
+    tables = output.fetch_all(warehouse, "inventory", key="tables", namespace=namespace)
+    if not as_json:
+        for table in tables:
+            table["contracts"] = [f"{entry['id']} ({entry['status']})" for entry in table["contracts"]]
+    output.records(tables, ["name", "kind", "contracts"], as_json, "No tables.")
 
 
 @app.command()

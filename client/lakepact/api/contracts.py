@@ -52,9 +52,14 @@ class ContractsApi(ApiGroup):
         """Returns the contracts with no action by the owner, and no commit to their tables, for `days`."""
         return parse_all(InactiveContractInfo, fetch_all(self._within, "quiet", key="contracts", days=days))
 
-    def generate(self, table: str) -> str:
-        """Returns the text of a draft contract for a table's current schema."""
-        return str(self._within("GET", "drafts", table)["source"])
+    def generate(self, table: str, *, owner: str = "", notify: str = "") -> str:
+        """Returns the text of a draft contract for a table. If you may read the table, it suggests value rules.
+
+        `owner` and `notify` replace the team and the address that the catalog finds for the table.
+        """
+        if not (owner or notify):
+            return str(self._within("GET", "drafts", table)["source"])
+        return str(self._within("POST", "drafts", table, body={"owner": owner, "notify": notify})["source"])
 
     def plan(self, source: str, *, namespace: str | None = None) -> PlanResult:
         """Returns what `apply` would do, without changing anything."""

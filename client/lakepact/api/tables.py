@@ -1,6 +1,7 @@
 """`client.tables`."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lakepact.api.base import ApiGroup, fetch_all, fetch_newest, parse, parse_all
 from lakepact.results import (
@@ -19,12 +20,37 @@ from lakepact.results import (
 )
 
 
+@dataclass(frozen=True, kw_only=True)
+class ListedContractInfo:
+    """A contract on a listed table."""
+
+    id: str
+    version: str
+    status: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListedTableInfo:
+    """A table or a view, with its contracts."""
+
+    name: str
+    kind: str
+    derived: bool
+    """Whether the catalog made it from another table, as it makes a quarantine."""
+    contracts: list[ListedContractInfo]
+
+
 class TablesApi(ApiGroup):
     """`table` is a dotted name, such as `sales.orders`. Quote a part that has a dot: `sales."orders.v2"`.
 
     Most methods also accept views, generic tables and volumes. To create, read or write an Iceberg table, use
     `lakepact.pyiceberg.catalog`.
     """
+
+    def list(self, namespace: str = "") -> Sequence[ListedTableInfo]:
+        """Returns the tables and views at any depth below a namespace, or in the whole warehouse."""
+        listed = fetch_all(self._within, "inventory", key="tables", namespace=namespace)
+        return parse_all(ListedTableInfo, listed)
 
     def search(
         self, text: str = "", *, name: str = "", column: str = "", tag: str = "", owner: str = ""

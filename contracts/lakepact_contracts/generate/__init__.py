@@ -1,0 +1,1 @@
+"""Generates draft contracts from tables and from dbt projects."""
