@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from lakepact_common.names import fold_case
+
 MAX_PATTERNS = 1000
 MAX_PATTERN_LENGTH = 1000
 
@@ -26,7 +28,7 @@ class Filter:
         data = event["data"]
         inputs = (pin["table"] for pin in data.get("inputs") or ())
         names = filter(None, (event["subject"], data.get("renamed_to"), *inputs))
-        return not self._tables or any(self._tables.match(name.casefold()) for name in names)
+        return not self._tables or any(self._tables.match(fold_case(name)) for name in names)
 
 
 def full_type(pattern: str) -> str:
@@ -38,7 +40,7 @@ def _compile(patterns: Iterable[str]) -> re.Pattern[str] | None:
     patterns = list(patterns)
     if len(patterns) > MAX_PATTERNS or any(len(pattern) > MAX_PATTERN_LENGTH for pattern in patterns):
         raise ValueError(f"a filter takes at most {MAX_PATTERNS} patterns of {MAX_PATTERN_LENGTH} characters")
-    escaped = (re.sub(r"[\[?]", r"[\g<0>]", pattern.casefold()) for pattern in patterns)
+    escaped = (re.sub(r"[\[?]", r"[\g<0>]", fold_case(pattern)) for pattern in patterns)
     return re.compile("|".join(map(fnmatch.translate, escaped))) if patterns else None
 
 

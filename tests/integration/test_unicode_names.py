@@ -19,6 +19,17 @@ def test_decomposed_and_composed_accents_name_one_resource(lake):
     assert lake.cli("subscription", "delete", COMPOSED.upper()).status == 0
 
 
+def test_runs_and_events_are_found_by_either_spelling(sqlite_server):
+    lake = sqlite_server
+    lake.create(f"sales.{COMPOSED}")
+    lake.resource("Trigger", DECOMPOSED, inputs=[f"sales.{COMPOSED}"])
+    run = ok(lake.manage("POST", f"triggers/{COMPOSED}/fire"))
+    for name in (COMPOSED, DECOMPOSED):
+        listed = lake.cli("run", "list", "--trigger", name, "--json").json
+        assert [entry["id"] for entry in listed] == [run["id"]]
+        assert len(lake.events("table.created", table=f"sales.{name}")) == 1
+
+
 def test_twins_from_an_earlier_release_both_stay_reachable(lake):
     twins = {"first": COMPOSED, "second": DECOMPOSED, "third": "Stra\u00dfe", "fourth": "Strasse"}
     for placeholder, name in twins.items():

@@ -24,7 +24,7 @@ from lakepact_catalog.store.unverified import VerifiedPoint
 from lakepact_common.errors import BadRequestError, NotFoundError
 from lakepact_common.json_types import Json
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, to_datetime
-from lakepact_common.names import Identifier, format_name
+from lakepact_common.names import Identifier, fold_case, format_name
 from lakepact_events import types
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 
@@ -107,7 +107,7 @@ class RunRecorder:
             row = {
                 "id": run_id,
                 "warehouse_id": warehouse.id,
-                "trigger": run.trigger and run.trigger.lower(),
+                "trigger": run.trigger and fold_case(run.trigger),
                 "entry_ids": [result.record.id for result in results],
                 "document": run.model_dump(mode="json"),
             }
@@ -184,7 +184,8 @@ def list_recent(
 ) -> list[RunRecord]:
     query = select(runs.c.document).where(runs.c.warehouse_id == warehouse.id)
     if trigger:
-        query = query.where(runs.c.trigger == trigger.lower())
+        keys = (fold_case(trigger), trigger.lower())  # earlier releases stored the second
+        query = query.where(runs.c.trigger.in_(keys))
     if before:
         query = query.where(runs.c.id < before.upper())
     documents = connection.execute(query.order_by(runs.c.id.desc()).limit(limit)).scalars()
