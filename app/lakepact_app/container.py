@@ -86,12 +86,12 @@ from lakepact_workers.maintenance.scheduler import MaintenanceScheduler
 from lakepact_workers.maintenance.tasks import MaintenanceRunner
 from lakepact_workers.queue.batch import EventHandler
 from lakepact_workers.queue.jobs import JobHandler
-from lakepact_workers.resources import folder_store  # noqa: F401
 from lakepact_workers.runs import RunRecorder
 from lakepact_workers.runtime.consumers import LogConsumer, Worker
 from lakepact_workers.runtime.dispatcher import Dispatcher
 from lakepact_workers.runtime.job_runner import JobExecutor
 from lakepact_workers.services.deliveries import DeliveryService
+from lakepact_workers.services.folders.service import FolderService
 from lakepact_workers.services.impact import ImpactService
 from lakepact_workers.services.maintenance import MaintenanceService
 from lakepact_workers.services.resources import ResourceService
@@ -168,6 +168,10 @@ class Container:
         tokens = TokenAuthority(log, access, self.cipher, self.settings.issuers)
         governance = GovernanceService(log, access, resolver)
         publishing = PublishService(resolver, tables, self.pipeline, self.checker)
+        contracts = ContractService(
+            log, access, resolver, tables, reader, self.checker, self.cipher, self.locks, self.usage
+        )
+        resources = ResourceService(log, access, resolver, self.cipher, self.sender, self.triggers)
         return Services(
             assets=AssetService(log, resolver, self.pipeline, self.delegation, self.usage),
             audit=AuditService(log, access),
@@ -176,11 +180,10 @@ class Container:
             contract_checks=ContractCheckService(log, resolver, tables, reader, self.checker, publishing),
             contract_drafts=ContractDraftService(log, access, resolver, tables, reader, self.checker),
             contract_queries=ContractQueryService(log, access, resolver, tables, reader),
-            contracts=ContractService(
-                log, access, resolver, tables, reader, self.checker, self.cipher, self.locks, self.usage
-            ),
+            contracts=contracts,
             deliveries=DeliveryService(log, access, resolver),
             events=EventService(log, access, self.visibility, feed, relay),
+            folders=FolderService(log, resolver, contracts, resources),
             governance=governance,
             grants=self.grants,
             impact=ImpactService(log, access, resolver, reader, self.usage),
@@ -193,7 +196,7 @@ class Container:
             recovery=RecoveryService(log, access, resolver, self.pipeline, self.purger),
             refusals=self.refusals,
             replay=ReplayService(log, resolver, tables, self.pipeline, self.checker),
-            resources=ResourceService(log, access, resolver, self.cipher, self.sender, self.triggers),
+            resources=resources,
             runs=RunService(self.database, access, resolver, self.runs),
             search=SearchService(log, access, resolver, tables, reader),
             sessions=SessionService(log, self.cipher, tokens),

@@ -26,6 +26,7 @@ from lakepact_catalog.services.trino import TrinoService
 from lakepact_catalog.services.usage import UsageService
 from lakepact_catalog.services.warehouses import WarehouseService
 from lakepact_workers.services.deliveries import DeliveryService
+from lakepact_workers.services.folders.service import FolderService
 from lakepact_workers.services.impact import ImpactService
 from lakepact_workers.services.maintenance import MaintenanceService
 from lakepact_workers.services.resources import ResourceService
@@ -45,6 +46,7 @@ class Services:
     contracts: ContractService
     deliveries: DeliveryService
     events: EventService
+    folders: FolderService
     governance: GovernanceService
     grants: GrantService
     impact: ImpactService

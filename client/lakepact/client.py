@@ -4,6 +4,7 @@ from lakepact.api.access import AccessApi
 from lakepact.api.assets import AssetsApi
 from lakepact.api.contracts import ContractsApi
 from lakepact.api.events import EventsApi
+from lakepact.api.folders import FoldersApi
 from lakepact.api.governance import GovernanceApi
 from lakepact.api.maintenance import MaintenanceApi
 from lakepact.api.refusals import RefusalsApi
@@ -46,6 +47,11 @@ class Client(Transport):
     def events(self) -> EventsApi:
         """The event log."""
         return EventsApi(self)
+
+    @property
+    def folders(self) -> FoldersApi:
+        """Folders of contracts, signatures, subscriptions and triggers."""
+        return FoldersApi(self)
 
     @property
     def governance(self) -> GovernanceApi:

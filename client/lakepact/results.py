@@ -726,3 +726,68 @@ class QuarantineReplayResult:
     rows_left: int
     more: bool
     """Whether the replay stopped at its limit, so that another may move more rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderChangeInfo:
+    """What applying a folder does to one object."""
+
+    kind: str
+    """`Contract`, `Signature`, `Subscription` or `Trigger`."""
+    name: str
+    """For a signature, the consumer."""
+    contract: str | None
+    """The contract that a signature is on."""
+    file: str | None
+    line: int
+    action: str
+    """`created`, `updated`, `unchanged`, `terminated` or `removed`."""
+    version: str | None
+    breaking: bool
+    differences: list[DifferenceInfo]
+    version_problem: str | None
+    affected: list[str]
+    """The consumers that lose a promise, and have yet to approve."""
+    deadline: datetime | None
+    """When a change under notice takes effect."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriftInfo:
+    """A way in which the server differs from what a folder last applied."""
+
+    kind: str
+    name: str
+    contract: str | None
+    file: str | None
+    line: int
+    reason: str
+    """`changed`, `terminated`, `waiting`, `paused`, `deleted` or `not-in-folder`."""
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileProblemInfo:
+    """An error or a warning about a line of one of a folder's files."""
+
+    severity: str
+    file: str
+    line: int
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class FolderResult:
+    """What applying a folder did, or would do."""
+
+    id: str
+    """Pass it to `apply` as `if_plan`."""
+    folder: str | None
+    """The name under which the server remembers the folder. A single file has none."""
+    valid: bool
+    """False if any problem is an error, so that applying the folder would be refused."""
+    changed: bool
+    breaking: bool
+    changes: list[FolderChangeInfo]
+    drift: list[DriftInfo]
+    problems: list[FileProblemInfo]

@@ -20,6 +20,9 @@ MAX_DEPTH = 64
 MAX_VALUES = 500_000  # with aliases expanded, as is MAX_CHARACTERS
 MAX_CHARACTERS = 4 * MAX_BYTES
 
+# `${NAME}` stands for an environment variable, and `$${NAME}` for itself.
+VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+
 Scalar = str | int | float | bool | None
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,38}")
@@ -109,6 +112,14 @@ class Node:
             return [node.plain() for node in self.value]
         return self.value
 
+    def variables(self) -> Iterator[tuple[str, int]]:
+        """Yields the name and line of each `${NAME}` in the values."""
+        if isinstance(self.value, dict | list):
+            for child in self.value.values() if isinstance(self.value, dict) else self.value:
+                yield from child.variables()
+        else:
+            yield from ((match[2], self.line) for match in VARIABLE.finditer(self.text()) if not match[1])
+
     def line_of(self, path: Iterator[str | int]) -> int:
         """Returns the line of the deepest value that exists along a path."""
         node = self
@@ -134,21 +145,36 @@ def decode(content: bytes) -> str:
         raise DocumentError(line, "the file is not UTF-8 text", "Save it as UTF-8.") from None
 
 
-def load(text: str) -> list[Node]:
-    """Returns every non-empty document in the text. The YAML parser skips a leading byte-order mark."""
+@dataclass(slots=True)
+class Size:
+    """How much has been loaded, with aliases expanded."""
+
+    values: int = 0
+    characters: int = 0
+
+
+def load(text: str, total: Size | None = None) -> list[Node]:
+    """Returns every non-empty document in the text. The YAML parser skips a leading byte-order mark.
+
+    The text's size is added to `total`, so that a caller can limit the size of many files together.
+    """
     _check_size(len(text))
     if control_character := re.search("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f\ud800-\udfff]", text):
         line = text.count("\n", 0, control_character.start()) + 1
         raise DocumentError(
             line, f"control character {control_character[0]!a} is not allowed in YAML", "Remove it."
         )
+    builder = _Builder(YAML(typ="safe").parse(text))
     try:
-        return [node for node in _Builder(YAML(typ="safe").parse(text)).documents() if node]
+        return [node for node in builder.documents() if node]
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise DocumentError(line, f"not valid YAML: {error.problem}", _hint(text, line)) from None
     except YAMLError as error:
         raise DocumentError(1, f"not valid YAML: {error}") from None
+    finally:
+        if total is not None:
+            builder.add_size_to(total)
 
 
 def _hint(text: str, line: int) -> str:
@@ -195,6 +221,10 @@ class _Builder:
         for event in self._stream:
             if isinstance(event, events.DocumentStartEvent):
                 yield self._node(next(self._stream), "the document", 0)
+
+    def add_size_to(self, total: Size) -> None:
+        total.values += self._values
+        total.characters += self._characters
 
     def _node(self, event: Any, key: str, depth: int) -> Node:
         line = event.start_mark.line + 1

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -39,8 +40,8 @@ def follow(lake, page, heading):
 
 
 def assert_prints(lake, command, output):
-    timestamp = r"\d{4}-\d\d-\d\dT[\d:.]+Z"
-    assert re.sub(timestamp, "TIME", run(lake, command)) == re.sub(timestamp, "TIME", output)
+    varying = r"\d{4}-\d\d-\d\dT[\d:.]+Z|(?<=Plan )[0-9a-f]{12}"
+    assert re.sub(varying, "...", run(lake, command)) == re.sub(varying, "...", output)
 
 
 def is_listening(port):
@@ -114,6 +115,22 @@ def test_the_guides_can_be_followed(lake, tmp_path):
         ("consume-events", "Watch events in a terminal"),
     ):
         follow(lake, f"docs/guides/{guide}.md", heading)
+
+
+def test_the_guide_to_contracts_as_code_can_be_followed(lake, tmp_path, monkeypatch):
+    def follow_transcript(heading):
+        transcript = snippet("docs/guides/contracts-as-code.md", heading, lake)
+        for entry in transcript.split("$ ")[1:]:
+            command, _, output = entry.partition("\n")
+            assert_prints(lake, command, output)
+
+    exec(snippet(TUTORIAL, "Create a table", lake), {})
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples/contracts-as-code", tmp_path / "repository"))
+    monkeypatch.setenv("ALERTS_URL", f"{lake.url}/unused")
+    follow_transcript("Lint, plan and apply")
+    file = tmp_path / "repository/contracts/orders.odcs.yaml"
+    file.write_text(file.read_text().replace("1.0.0", "2.0.0").replace("- {name: amount", "# {name: amount"))
+    follow_transcript("Make a breaking change")
 
 
 def test_the_guide_to_a_refused_batch_can_be_followed(lake):

@@ -75,7 +75,7 @@ def test_a_subscription_is_applied_shown_tested_and_deleted(lake, receiver):
             "kind: Trigger\nname: a\ninputs: [a.b]\n---\nkind: Trigger\nname: b\ninputs: [b]",
             ":7: error: inputs.0: must be the name of one table",
         ),
-        ("kind: DataContract", "lakepact contract apply"),
+        ("kind: DataContract", ":1: error: apiVersion is missing"),
         ("kind: [", "not valid YAML"),
     ],
 )

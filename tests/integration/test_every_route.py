@@ -31,6 +31,7 @@ BODIES = {
     "sign_request": {"region": "x", "uri": "http://127.0.0.1/a", "method": "GET", "headers": {}},
     "move_group": {"after": "0"},
     "apply_contract plan_contract": FILE,
+    "plan_folder apply_folder": {"files": [FILE | {"path": "secret.yaml"}]},
     "propose_contract": FILE | {"consumer": "c"},
     "sign_contract approve_notice unsign_contract release_contract dismiss_signer": {"consumer": "c"},
     "override_contract": {"reason": "x"},

@@ -203,7 +203,7 @@ def test_any_contract_text_parses_or_reports_an_error(text):
 @given(edited("examples/alerts.yaml") | edited("examples/retraining/trigger.yaml"))
 def test_any_subscription_or_trigger_text_parses_or_reports_an_error(text):
     with suppress(DocumentError):
-        assert resource_files.read(text.encode(errors="replace"), {})
+        assert resource_files.read(text, {})
 
 
 @pytest.mark.slow

@@ -14,5 +14,6 @@ def test_the_workflows_pass_actionlint():
     program = needed(found, "actionlint", "actionlint")
     workflows = sorted((ROOT / ".github/workflows").glob("*.yml"))
     assert workflows
+    workflows.append(ROOT / "examples/contracts-as-code/workflow.yml")
     result = subprocess.run([program, *workflows], capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout + result.stderr

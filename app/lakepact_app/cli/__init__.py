@@ -14,6 +14,7 @@ from lakepact_app.cli import (
     contract_files,
     contracts,
     events,
+    folders,
     governance,
     import_backup,
     maintenance,
@@ -51,7 +52,7 @@ app.add_typer(import_backup.backups, name="backup")
 app.add_typer(governance.top_level)
 app.command("import")(import_backup.import_)
 app.add_typer(access.top_level)
-app.command()(resources.apply)
+app.add_typer(folders.top_level)
 
 
 @app.callback(invoke_without_command=True)

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from lakepact_app.cli import diagnostics, output, refusals
-from lakepact_app.cli.diagnostics import FileReporter, Format, Namespace
+from lakepact_app.cli import diagnostics, folders, output, refusals
+from lakepact_app.cli.diagnostics import FileReporter, Format, IfPlan, Namespace, Prune
 from lakepact_app.cli.output import AsJson, Warehouse, Yes, echo
 from lakepact_common.names import fold_case, quote
 
@@ -102,17 +102,19 @@ def _signature_body(consumer: str, columns: str, notify: str) -> dict[str, Any]:
 def apply(
     file: Path,
     namespace: Namespace = None,
-    if_plan: Annotated[
-        str | None,
-        typer.Option(metavar="PLAN", help="Do nothing unless the file would still do what this plan showed."),
-    ] = None,
+    if_plan: IfPlan = None,
+    prune: Prune = False,
     warehouse: Warehouse = "default",
     as_json: AsJson = False,
 ) -> None:
     """Register a contract or a new version.
 
-    A version that removes a signed promise starts the notice period.
+    A version that removes a signed promise starts the notice period. Given a folder, it does what
+    `lakepact apply` does.
     """
+    if file.is_dir() or prune:
+        folders.apply(file, prune, if_plan, namespace, warehouse, as_json)
+        return
     _submit(
         "contracts", file, namespace, warehouse, as_json, **({} if if_plan is None else {"if_plan": if_plan})
     )

@@ -10,6 +10,7 @@ import typer
 
 from lakepact_app.cli import output
 from lakepact_app.cli.output import Failure, echo
+from lakepact_common.names import Identifier, parse_name
 
 if TYPE_CHECKING:
     from lakepact_contracts.model import Contract
@@ -22,6 +23,24 @@ class Format(StrEnum):
     GITHUB = "github"
 
 
+class PlanFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    GITHUB = "github"
+    MARKDOWN = "markdown"
+
+
+AsPlanFormat = Annotated[
+    PlanFormat, typer.Option("--format", case_sensitive=False, help="The output format.")
+]
+AllowBreaking = Annotated[
+    bool, typer.Option("--allow-breaking", help="Pass a breaking change whose version number shows it.")
+]
+Prune = Annotated[bool, typer.Option("--prune", help="Also end what the folder used to hold.")]
+IfPlan = Annotated[
+    str | None,
+    typer.Option(metavar="PLAN", help="Do nothing unless this would still do what that plan showed."),
+]
 AsFormat = Annotated[Format, typer.Option("--format", case_sensitive=False, help="The output format.")]
 Namespace = Annotated[
     str | None, typer.Option("--namespace", "-n", help="The namespace for table names that have none.")
@@ -30,7 +49,7 @@ Namespace = Annotated[
 
 @dataclass(frozen=True)
 class FileReporter:
-    file: Path
+    file: Path | str
     format: Format
 
     def report(self, severity: Literal["error", "warning", "notice"], message: str, line: int = 0) -> None:
@@ -44,14 +63,10 @@ class FileReporter:
 
     def parse(self, namespace: str | None) -> tuple["ParseResult", bytes]:
         """Parses the file and reports its problems. Also returns its content, as stdin can be read only once."""
-        from lakepact_common.names import parse_name
         from lakepact_contracts.parser import parse_contract
 
-        try:
-            default_namespace = parse_name(namespace) if namespace else ()
-        except ValueError as error:
-            raise typer.BadParameter(str(error), param_hint="--namespace") from None
-        content = output.read_file(self.file)
+        default_namespace = parse_namespace(namespace)
+        content = output.read_file(Path(self.file))
         result = parse_contract(content, default_namespace)
         for problem in result.problems:
             self.report(problem.severity, f"{problem.message}. {problem.suggestion}".rstrip(), problem.line)
@@ -73,19 +88,36 @@ class FileReporter:
         output.dump({"file": str(self.file), "valid": False, "problems": list(map(asdict, result.problems))})
         raise typer.Exit(1)
 
-    def report_differences(self, differences: Iterable[dict[str, Any]], version_problem: str | None) -> None:
+    def report_differences(
+        self,
+        differences: Iterable[dict[str, Any]],
+        version_problem: str | None,
+        allow_breaking: bool = False,
+        indent: str = "",
+    ) -> None:
         for difference in differences:
-            subject = " ".join(filter(None, (difference["table"], difference["column"])))
-            prefix = f"{subject}: " if subject else ""
-            message = f"{difference['kind']}: {prefix}{difference['message']}"
+            message = describe_difference(difference)
             if self.format is Format.TEXT:
-                echo(message.replace("\n", " "))
+                echo(indent + message.replace("\n", " "))
+            elif difference["kind"] == "breaking":
+                self.report("warning" if allow_breaking else "error", message, difference["line"])
             else:
-                self.report(
-                    "error" if difference["kind"] == "breaking" else "notice", message, difference["line"]
-                )
+                self.report("notice", message, difference["line"])
         if version_problem:
             self.report("error", version_problem)
+
+
+def parse_namespace(namespace: str | None) -> Identifier:
+    try:
+        return parse_name(namespace) if namespace else ()
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint="--namespace") from None
+
+
+def describe_difference(difference: dict[str, Any]) -> str:
+    subject = " ".join(filter(None, (difference["table"], difference["column"])))
+    prefix = f"{subject}: " if subject else ""
+    return f"{difference['kind']}: {prefix}{difference['message']}"
 
 
 def print_clauses(clauses: Iterable[dict[str, Any]]) -> None:

@@ -7,8 +7,9 @@ from typer.core import TyperGroup
 SECTIONS = {
     "Get started": ("serve", "demo", "import"),
     "Work with contracts": ("contract", "refusal", "impact", "notify-me"),
+    "Keep contracts as code": ("lint", "plan", "apply"),
     "Manage tables": ("table", "search", "asset", "maintenance", "tag", "protect", "unprotect", "residency"),
-    "React to changes": ("events", "apply", "subscription", "deliveries", "trigger", "run"),
+    "React to changes": ("events", "subscription", "deliveries", "trigger", "run"),
     "Control access": ("login", "logout", "whoami", "token", "access", "client", "audit", "bootstrap"),
     "Run the catalog": (
         "warehouse",

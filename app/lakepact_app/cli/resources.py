@@ -1,7 +1,5 @@
 """The commands for subscriptions, deliveries, triggers and runs."""
 
-import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -15,27 +13,6 @@ subscriptions = output.group("Manage subscriptions, which send events as alerts.
 deliveries = output.group("List and retry alert deliveries.")
 triggers = output.group("Manage triggers, which request model retraining.")
 runs = output.group("Inspect runs and release their pinned snapshots.")
-
-
-def apply(file: Path, warehouse: Warehouse = "default", as_json: AsJson = False) -> None:
-    """Create or update subscriptions and triggers from a file."""
-    from lakepact_app.cli import resource_files
-    from lakepact_common.yaml_nodes import DocumentError
-
-    try:
-        resources = resource_files.read(output.read_file(file), os.environ)
-    except DocumentError as error:
-        raise Failure(f"{file}:{error.line}: error: {error.message}. {error.suggestion}".rstrip()) from None
-    result = output.client(warehouse).within(
-        "POST", "resources", body={"resources": [resource.model_dump() for resource in resources]}
-    )
-    if as_json:
-        return output.dump(result["resources"])
-    return echo(
-        "\n".join(
-            f"{applied['kind']} {applied['name']}: {applied['result']}." for applied in result["resources"]
-        )
-    )
 
 
 def _add_resource_commands(app: typer.Typer, noun: str, fields: list[str]) -> None:

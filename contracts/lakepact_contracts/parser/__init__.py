@@ -1,11 +1,11 @@
 """Parses a YAML file into a contract."""
 
 from lakepact_common.names import Identifier
-from lakepact_common.yaml_nodes import DocumentError, decode, load
+from lakepact_common.yaml_nodes import DocumentError, Node, decode, load
 from lakepact_contracts.parser import dcs, odcs
 from lakepact_contracts.parser.diagnostics import Diagnostics, ParseResult, Problem
 
-__all__ = ["ParseResult", "Problem", "parse_contract"]
+__all__ = ["ParseResult", "Problem", "parse_contract", "parse_documents"]
 
 
 def parse_contract(content: str | bytes, namespace: Identifier = ()) -> ParseResult:
@@ -13,10 +13,18 @@ def parse_contract(content: str | bytes, namespace: Identifier = ()) -> ParseRes
 
     `namespace` is the default for table names that have none.
     """
+    try:
+        documents = load(decode(content) if isinstance(content, bytes) else content)
+    except DocumentError as error:
+        return ParseResult(None, (Problem("error", error.line, error.message, error.suggestion),))
+    return parse_documents(documents, namespace)
+
+
+def parse_documents(documents: list[Node], namespace: Identifier) -> ParseResult:
+    """Like `parse_contract`, for a file that has been loaded already."""
     diagnostics = Diagnostics()
     contract = None
     with diagnostics.collecting():
-        documents = load(decode(content) if isinstance(content, bytes) else content)
         if not documents:
             raise DocumentError(
                 1, "the file is empty", "Draft a contract with: lakepact contract init NS.TABLE"

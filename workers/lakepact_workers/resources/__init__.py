@@ -1,1 +1,1 @@
-"""Subscriptions and Triggers: their YAML specs and their storage."""
+"""Subscriptions, Triggers and the folders that declare them: their YAML files and their storage."""

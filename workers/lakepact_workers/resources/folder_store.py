@@ -5,16 +5,13 @@ An object has one row, and so belongs to the folder that applied it last. That i
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
-from typing import Literal
 
 from sqlalchemy import Column, Connection, Double, ForeignKey, Index, Table, Text, delete, insert, select
 
 from lakepact_catalog.model.records import Warehouse
 from lakepact_common.db.engine import Key, metadata
 from lakepact_common.iterables import chunks
-
-ObjectKind = Literal["Contract", "Signature", "Subscription", "Trigger"]
-ObjectKey = tuple[ObjectKind, str]
+from lakepact_workers.resources.folder_parser import ObjectKey, ObjectKind
 
 folder_objects = Table(
     "folder_objects",

@@ -107,6 +107,22 @@ def _fetch_one(connection: Connection, query: Any, lock: bool) -> StoredResource
     return StoredResource(*row) if row else None
 
 
+def matches(
+    stored: StoredResource, cipher: SecretCipher, resource: Subscription | Trigger, holder: str
+) -> bool:
+    """Returns True if applying the resource would change nothing."""
+    return (
+        stored.spec == _spec(resource)
+        and stored.decrypt_destination(cipher) == resource.to
+        and stored.holder == holder
+        and not (stored.paused and resource.kind == "Subscription")
+    )
+
+
+def _spec(resource: Subscription | Trigger) -> Json:
+    return resource.model_dump(exclude={"to"}, exclude_none=True)
+
+
 def apply(
     connection: Connection,
     warehouse: Warehouse,
@@ -120,24 +136,15 @@ def apply(
     Applying a subscription also turns it on again after a 410. A paused trigger stays paused.
     """
     old = lookup(connection, warehouse, resource.kind, resource.name, lock=True)
-    spec = resource.model_dump(exclude={"to"}, exclude_none=True)
-    paused = bool(old and old.paused and resource.kind == "Trigger")
-    if old:
-        old_destination = old.decrypt_destination(cipher)
-        if (
-            old.spec == spec
-            and old_destination == resource.to
-            and old.paused == paused
-            and old.holder == holder
-        ):
-            return old.id, "unchanged"
+    if old and matches(old, cipher, resource, holder):
+        return old.id, "unchanged"
     encrypted_destination = cipher.encrypt(resource.to.model_dump_json()) if resource.to else None
     fields = {
         "name": resource.name,
-        "spec": spec,
+        "spec": _spec(resource),
         "destination": encrypted_destination,
         "label": str(resource.to or ""),
-        "paused": paused,
+        "paused": bool(old and old.paused and resource.kind == "Trigger"),
         "holder": holder,
     }
     if old:

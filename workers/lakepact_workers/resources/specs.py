@@ -1,4 +1,4 @@
-"""Defines and validates the YAML specs of Subscriptions and Triggers."""
+"""Defines and validates the YAML specs of Signatures, Subscriptions and Triggers."""
 
 import base64
 import re
@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from lakepact_common import addresses, durations
+from lakepact_common.models import ShortStr
 from lakepact_common.names import is_readable, parse_name
 from lakepact_common.yaml_nodes import normalize_key
 from lakepact_events.filters import Filter
@@ -32,6 +33,12 @@ def _validate_email(text: str) -> str:
     if address is None or address.kind != "email":
         raise ValueError("must be an e-mail address")
     return address.target
+
+
+def _validate_address(text: str) -> str:
+    if text and addresses.parse(text) is None:
+        raise ValueError("must be an e-mail address, or an http:// or https:// URL")
+    return text
 
 
 def signing_key(secret: str) -> bytes:
@@ -221,4 +228,21 @@ class Trigger(SpecModel):
     to: Destination | None = None
 
 
-KINDS: dict[str, type[Subscription | Trigger]] = {"subscription": Subscription, "trigger": Trigger}
+class SignatureSpec(SpecModel):
+    """Declare that a consumer relies on a contract. Without `columns`, it relies on all of it."""
+
+    model_config = ConfigDict(title="Signature")
+
+    kind: Literal["Signature"]
+    contract: Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_validate_name)]
+    consumer: ShortStr
+    columns: Annotated[
+        list[Annotated[Text, AfterValidator(_validate_column)]], Field(max_length=10_000), _ONE_OR_MANY
+    ] = []
+    notify: Annotated[str, Field(max_length=2000), AfterValidator(_validate_address)] = ""
+    holder: ShortStr | None = None
+
+
+Spec = SignatureSpec | Subscription | Trigger
+
+KINDS: dict[str, type[Spec]] = {"signature": SignatureSpec, "subscription": Subscription, "trigger": Trigger}

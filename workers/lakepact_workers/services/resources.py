@@ -86,13 +86,11 @@ class ResourceService:
     ) -> AppliedResourceList:
         """Creates or updates all of the resources, or none."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        for resource in request.resources:
-            self._check_destination(resource.to)
-        holders = [self._authorize_holder(caller, warehouse, resource) for resource in request.resources]
+        holders = [self.authorize(caller, warehouse, resource) for resource in request.resources]
         with self.log.database.write() as connection:
             warehouses.lock(connection, warehouse)
             applied = [
-                self._apply(connection, caller, warehouse, resource, holder)
+                self.save(connection, caller, warehouse, resource, holder)
                 for resource, holder in zip(request.resources, holders, strict=True)
             ]
         return AppliedResourceList(resources=applied)
@@ -114,8 +112,7 @@ class ResourceService:
     def delete(self, caller: Caller, warehouse_name: str, kind: ResourceKind, name: str) -> None:
         warehouse, stored = self._find(caller, warehouse_name, kind, name)
         with self.log.database.write() as connection:
-            resource_store.remove(connection, stored.id)
-            self._audit(connection, caller, warehouse, f"{kind}.deleted", stored.name)
+            self.remove(connection, caller, warehouse, stored)
 
     def test_subscription(self, caller: Caller, warehouse_name: str, name: str) -> SubscriptionTestResult:
         warehouse, stored = self._find(caller, warehouse_name, "Subscription", name)
@@ -152,6 +149,57 @@ class ResourceService:
             triggers.schedule(connection, warehouse, stored.id, self.log.clock())
         return self.show(caller, warehouse_name, "Trigger", name)
 
+    def authorize(self, caller: Caller, warehouse: Warehouse, resource: Subscription | Trigger) -> str:
+        """Returns the holder with whose privileges the resource will work, if the caller may apply it."""
+        self._check_destination(resource.to)
+        if isinstance(resource, Trigger):
+            for table in self.access.table_securables(
+                warehouse, list(map(parse_identifier, resource.inputs))
+            ):
+                self.access.require(caller.principal, "read", table)
+        return self.access.resolve_holder(caller.principal, resource.holder)
+
+    def require_control(
+        self,
+        caller: Caller,
+        warehouse: Warehouse,
+        resource: Subscription | Trigger,
+        old: StoredResource | None,
+    ) -> None:
+        """Raises if the resource would replace one that is someone else's."""
+        if old and not Ownership(self.access, caller.principal, warehouse).controls(old.holder):
+            raise AccessDeniedError(
+                f"The name {resource.name} is taken by another's {resource.kind}. Choose another.",
+                resource.name,
+            )
+
+    def save(
+        self,
+        connection: Connection,
+        caller: Caller,
+        warehouse: Warehouse,
+        resource: Subscription | Trigger,
+        holder: str,
+    ) -> AppliedResource:
+        """Stores a resource that `authorize` has passed. The warehouse must be locked."""
+        old = resource_store.lookup(connection, warehouse, resource.kind, resource.name)
+        self.require_control(caller, warehouse, resource, old)
+        resource_id, result = resource_store.apply(
+            connection, warehouse, self.cipher, resource, holder, self.log.clock()
+        )
+        if result != "unchanged":
+            self._audit(connection, caller, warehouse, f"{resource.kind}.{result}", resource.name)
+            if isinstance(resource, Trigger):
+                self.triggers.set_baseline(connection, warehouse, resource_id)
+        return AppliedResource(kind=resource.kind, name=resource.name, result=result)
+
+    def remove(
+        self, connection: Connection, caller: Caller, warehouse: Warehouse, stored: StoredResource
+    ) -> None:
+        """Deletes a resource that the caller controls."""
+        resource_store.remove(connection, stored.id)
+        self._audit(connection, caller, warehouse, f"{stored.spec['kind']}.deleted", stored.name)
+
     def _find(
         self, caller: Caller, warehouse_name: str, kind: ResourceKind, name: str
     ) -> tuple[Warehouse, StoredResource]:
@@ -173,40 +221,6 @@ class ResourceService:
             )
         except BlockedAddressError as error:
             raise BadRequestError(str(error)) from None
-
-    def _authorize_holder(
-        self, caller: Caller, warehouse: Warehouse, resource: Subscription | Trigger
-    ) -> str:
-        """Returns the holder with whose privileges the resource will work, if the caller may apply it."""
-        if isinstance(resource, Trigger):
-            for table in self.access.table_securables(
-                warehouse, list(map(parse_identifier, resource.inputs))
-            ):
-                self.access.require(caller.principal, "read", table)
-        return self.access.resolve_holder(caller.principal, resource.holder)
-
-    def _apply(
-        self,
-        connection: Connection,
-        caller: Caller,
-        warehouse: Warehouse,
-        resource: Subscription | Trigger,
-        holder: str,
-    ) -> AppliedResource:
-        old = resource_store.lookup(connection, warehouse, resource.kind, resource.name)
-        if old and not Ownership(self.access, caller.principal, warehouse).controls(old.holder):
-            raise AccessDeniedError(
-                f"The name {resource.name} is taken by another's {resource.kind}. Choose another.",
-                resource.name,
-            )
-        resource_id, result = resource_store.apply(
-            connection, warehouse, self.cipher, resource, holder, self.log.clock()
-        )
-        if result != "unchanged":
-            self._audit(connection, caller, warehouse, f"{resource.kind}.{result}", resource.name)
-            if isinstance(resource, Trigger):
-                self.triggers.set_baseline(connection, warehouse, resource_id)
-        return AppliedResource(kind=resource.kind, name=resource.name, result=result)
 
     def _view(self, warehouse: Warehouse, stored: StoredResource) -> ResourceView:
         view = partial(

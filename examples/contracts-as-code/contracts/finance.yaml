@@ -1,0 +1,5 @@
+kind: Signature
+contract: orders
+consumer: finance
+columns: [amount]
+notify: finance@example.com

@@ -1,0 +1,1 @@
+"""Plans and applies a folder of contracts, signatures, subscriptions and triggers."""
