@@ -436,10 +436,10 @@ def test_only_a_manager_may_prune_a_locked_contract(provider, tmp_path):
     with identity.secured(tmp_path / "data", provider) as root:
         root.create()
         root.create("sales.refunds")
-        root.grant("own", "namespace:sales", "job")
-        root.grant("manage-contracts", "namespace:sales", "ci")
+        root.grant("own", "namespace:sales", "alice")
+        root.grant("manage-contracts", "namespace:sales", "bob")
         assert root.cli("access", "lock-contracts", "namespace:sales").status == 0
-        job, ci = (TestServer(root.url, token=provider.token(name)) for name in ("job", "ci"))
+        job, ci = (TestServer(root.url, token=provider.token(name)) for name in ("alice", "bob"))
         folder = write(tmp_path / "contracts", orders=contract(), refunds=REFUNDS)
         run(ci, "apply", folder, "--if-plan", run(ci, "plan", folder)["id"])
 
