@@ -1,10 +1,13 @@
 """Tests `table list`, and the drafts that `contract init` writes."""
 
+import json
 import shlex
+from datetime import date
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from pyiceberg.exceptions import ForbiddenError
 from ruamel.yaml import YAML
 
 from tests.support import identity, orders
@@ -42,8 +45,11 @@ def test_the_guide_can_be_followed(sqlite_server, tmp_path, monkeypatch):
         command, _, output = snippet("docs/guides/adopt-contracts.md", heading, sqlite_server).partition("\n")
         assert sqlite_server.cli(*shlex.split(command)[2:]).out == output
     source = Path("contracts/sales.orders.odcs.yaml").read_text()
-    assert activate(sqlite_server, source)["contract"]["owner"] == "checkout"
     assert YAML().load(source)["support"][0]["url"] == "mailto:checkout@example.com"
+    for line in snippet("docs/guides/adopt-contracts.md", "Try the drafts", sqlite_server).splitlines():
+        assert sqlite_server.cli(*shlex.split(line)[1:]).status == 0
+    assert "sales.orders (draft)" in sqlite_server.cli("table", "list").out
+    assert activate(sqlite_server, source)["contract"]["owner"] == "checkout"
 
 
 def test_tables_are_listed_below_a_namespace_with_their_contracts(lake):
@@ -110,8 +116,43 @@ def test_only_rules_that_every_row_keeps_are_suggested(sqlite_server):
     }
     activate(sqlite_server, source)
     table.append(rows())
-    with pytest.raises(Exception, match="value-too-small"):
+    with pytest.raises(ForbiddenError, match="value-too-small"):
         table.append(rows(clean=-1.0))
+
+
+@pytest.mark.parametrize("is_documented", [True, False], ids=["typed", "untyped"])
+def test_imported_values_are_compared_as_the_type_of_their_column(sqlite_server, tmp_path, is_documented):
+    """dbt quotes accepted values by default, and leaves it to the engine to convert them."""
+    good = {"paid": True, "size": 2, "day": date(2024, 1, 1)}
+    bad = {"paid": False, "size": 3, "day": date(2024, 1, 2)}
+    types = {"paid": "boolean", "size": "bigint", "day": "date"} if is_documented else {}
+    columns = {name: {"name": name, "data_type": types.get(name)} for name in good}
+    nodes = {
+        "m": {"unique_id": "m", "resource_type": "model", "name": "t", "schema": "sales", "columns": columns}
+    }
+    for name, value in good.items():
+        test = {"name": "accepted_values", "kwargs": {"column_name": name, "values": [value]}}
+        nodes[name] = {
+            "unique_id": name,
+            "resource_type": "test",
+            "name": name,
+            "attached_node": "m",
+            "test_metadata": test,
+        }
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(
+        json.dumps({"metadata": {"dbt_schema_version": "dbt/manifest/v12.json"}, "nodes": nodes}, default=str)
+    )
+    assert sqlite_server.cli("contract", "import", "--dbt", manifest, "-o", tmp_path / "out").status == 0
+
+    rows = pa.Table.from_pylist([good])
+    sqlite_server.catalog.create_namespace("sales")
+    table = sqlite_server.catalog.create_table("sales.t", rows.schema)
+    activate(sqlite_server, (tmp_path / "out/sales.t.odcs.yaml").read_text())
+    table.append(rows)
+    for name, value in bad.items():
+        with pytest.raises(ForbiddenError, match="value-not-allowed"):
+            table.append(pa.Table.from_pylist([good | {name: value}]))
 
 
 def test_a_key_with_duplicates_is_not_promised(sqlite_server):

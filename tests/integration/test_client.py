@@ -99,6 +99,20 @@ def test_a_generated_contract_matches_its_table(client):
     assert client.contracts.plan(client.contracts.generate("sales.orders")).mismatches == []
 
 
+def test_a_listed_table_shows_the_draft_that_was_generated_for_it(client):
+    source = client.contracts.generate("sales.orders", owner="checkout")
+    assert client.contracts.apply(source).contract.owner == "checkout"
+    (table,) = client.tables.list("sales")
+    assert [(listed.id, listed.status) for listed in table.contracts] == [("sales.orders", "draft")]
+
+
+def test_contracts_are_locked_and_unlocked(client):
+    client.governance.lock_contracts("namespace:sales")
+    assert client.tables.get("sales.orders").policies == {"contract-lock": True}
+    client.governance.unlock_contracts("namespace:sales")
+    assert client.tables.get("sales.orders").policies == {}
+
+
 def test_inactive_contracts_and_unused_tables_are_listed(client, sqlite_server):
     client.contracts.apply(contract())
     assert (client.contracts.inactive(), client.tables.unused()) == ([], [])

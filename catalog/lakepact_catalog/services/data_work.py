@@ -20,7 +20,7 @@ def data_work(failure: str) -> Iterator[Budget]:
     """`failure` starts the message if the files cannot be read."""
     if not _slots.acquire(timeout=5):
         raise RateLimitedError(
-            f"{MAX_AT_ONCE} checks, publishes or replays are running. Try again in a moment.", 10
+            f"{MAX_AT_ONCE} checks, publishes, replays or drafts are running. Try again in a moment.", 10
         )
     try:
         yield Budget(MAX_BYTES, MAX_SECONDS)

@@ -14,6 +14,7 @@ from lakepact_iceberg.metadata.literals import literal
 _FLOAT_IS_DOUBLE = ("bigquery", "postgres", "redshift", "snowflake")
 _PLAIN_NAME = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 _QUOTED_NAME = re.compile(r'"([^"]+)"|`([^`]+)`')
+_ISO_DATE = re.compile(r"\s*\d{4}-\d\d?-\d\d?")
 _TEXT_OPTIONS = {"minLength", "maxLength", "pattern"}
 
 
@@ -77,6 +78,7 @@ class DbtSchemaBuilder:
 
     def add_rule(self, rule: TranslatedRule, where: str, description: str) -> None:
         """A rule with a filter becomes a SQL rule, which is checked after the commit and so refuses none."""
+        self._check_dates(rule)
         if not where and self._add_as_keys(rule):
             return
         if rule.key:
@@ -98,6 +100,15 @@ class DbtSchemaBuilder:
 
     def finish(self) -> Json:
         return {key: self._root[key] for key in ("properties", "quality") if key in self._root}
+
+    def _check_dates(self, rule: TranslatedRule) -> None:
+        """Engines disagree on which day `01/02/2024` is, so only dbt's own engine can say what such a test means."""
+        types = self._types.get(fold_path(rule.column), ())
+        if not any(iceberg_type.startswith(("date", "timestamp")) for iceberg_type in types):
+            return
+        for value in rule.literals:
+            if isinstance(value, str) and not _ISO_DATE.match(value):
+                raise NotTranslatableError(f"its value {value!r} is not a date in the form YYYY-MM-DD")
 
     def _add_as_keys(self, rule: TranslatedRule) -> bool:
         if rule.key:

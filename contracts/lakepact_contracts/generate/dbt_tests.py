@@ -37,6 +37,7 @@ class TranslatedRule:
     also_not_null: bool = False
     options: Json = field(default_factory=dict)  # for `logicalTypeOptions`
     quality: Json = field(default_factory=dict)  # a library check
+    literals: tuple[object, ...] = ()  # the values that the column is compared with
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,7 +154,8 @@ def _value_set(arguments: DbtArguments, name: str, quote: str) -> tuple[list[Any
 def _in_set(arguments: DbtArguments, name: str, quote: str) -> TranslatedRule:
     values, condition = _value_set(arguments, name, quote)
     check = {"metric": "invalidValues", "arguments": {"validValues": values}, "mustBe": 0}
-    return TranslatedRule(arguments.column, f"NOT {condition}", quality={} if None in values else check)
+    quality = {} if None in values else check
+    return TranslatedRule(arguments.column, f"NOT {condition}", quality=quality, literals=tuple(values))
 
 
 def _expect_in_set(arguments: DbtArguments) -> TranslatedRule:
@@ -162,7 +164,8 @@ def _expect_in_set(arguments: DbtArguments) -> TranslatedRule:
 
 
 def _not_in_set(arguments: DbtArguments, name: str, quote: str) -> TranslatedRule:
-    return TranslatedRule(arguments.column, _value_set(arguments, name, quote)[1])
+    values, condition = _value_set(arguments, name, quote)
+    return TranslatedRule(arguments.column, condition, literals=tuple(values))
 
 
 def _between(arguments: DbtArguments, inclusive: bool) -> TranslatedRule:
@@ -176,8 +179,11 @@ def _between(arguments: DbtArguments, inclusive: bool) -> TranslatedRule:
             failing.append(f"{quote_name(column)} {comparison} {arguments.sql.to_duckdb(limit)}")
     if not failing:
         raise NotTranslatableError("it has no min_value or max_value")
-    are_literals = not any(isinstance(limit, bool | None) for limit in options.values())
-    return TranslatedRule(column, " OR ".join(failing), options=options if are_literals else {})
+    limits = tuple(options.values())
+    are_literals = not any(isinstance(limit, bool | None) for limit in limits)
+    return TranslatedRule(
+        column, " OR ".join(failing), options=options if are_literals else {}, literals=limits
+    )
 
 
 def _length(column: Identifier, shortest: float | None, longest: float | None) -> TranslatedRule:

@@ -134,6 +134,24 @@ def test_a_test_without_an_equivalent_is_listed_and_promises_nothing(test, argum
 
 
 @pytest.mark.parametrize(
+    ("test", "arguments"),
+    [
+        ("accepted_values", {"values": ["DAY"]}),
+        ("dbt_utils.not_accepted_values", {"values": ["DAY"]}),
+        ("dbt_utils.accepted_range", {"min_value": "'DAY'"}),
+    ],
+)
+def test_a_date_that_engines_read_differently_is_listed_and_not_guessed(test, arguments):
+    text = manifest(test, arguments, columns={"c": {"name": "c", "data_type": "date"}})
+    promises, omitted = imported(text.replace("DAY", "2024-02-01"))
+    assert promises.about_data
+    assert omitted == []
+    promises, omitted = imported(text.replace("DAY", "01/02/2024"))
+    assert not promises.about_data
+    assert omitted == ["its value '01/02/2024' is not a date in the form YYYY-MM-DD"]
+
+
+@pytest.mark.parametrize(
     ("config", "window"),
     [
         ({"materialized": "table"}, 3600),
