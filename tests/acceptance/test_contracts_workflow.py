@@ -35,7 +35,9 @@ def checkout(tmp_path):
 @pytest.fixture
 def run_job(root, checkout, tmp_path):
     client = ok(root.http.post("/management/v1/clients", json={"name": "ci"}))
-    root.grant("own", "namespace:sales", "client:ci")
+    root.grant("manage-contracts", "namespace:sales", "client:ci")
+    root.grant("read", "namespace:sales", "client:ci")
+    assert root.cli("access", "lock-contracts", "namespace:sales").status == 0
     (tmp_path / "gh").write_text(GH)
     (tmp_path / "gh").chmod(0o755)
     path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -461,3 +461,20 @@ def test_limits_are_refused_by_name(tmp_path):
     assert "more than 5,000 objects" in command("lint", many).err
     large = write(tmp_path / "large", **dict.fromkeys("abc", "#" * (7 << 19)))
     assert "or 10 MiB" in command("lint", large).err
+
+
+def test_a_file_without_a_kind_is_told_of_every_kind(tmp_path):
+    ran = command("lint", write(tmp_path / "contracts", finance=SIGNATURE.partition("\n")[2]))
+    assert ran.status == 1
+    assert "one of: DataContract, Signature, Subscription, Trigger." in ran.out + ran.err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_folder_saved_on_windows_is_the_same_folder(sqlite_server, folder, encoding):
+    (folder / ".lakepact-folder").write_text("sales\n")
+    sqlite_server.create()
+    run(sqlite_server, "apply", folder)
+    for file in folder.iterdir():
+        file.write_text(file.read_text(), encoding, newline="\r\n")
+    plan = run(sqlite_server, "plan", folder, "--prune")
+    assert (plan["folder"], len(plan["changes"]), actions(plan), plan["drift"]) == ("sales", 4, {}, [])

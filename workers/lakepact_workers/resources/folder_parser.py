@@ -10,13 +10,14 @@ from lakepact_contracts import lifecycle
 from lakepact_contracts.lifecycle import ContractState, TransitionError
 from lakepact_contracts.model import Contract
 from lakepact_contracts.parser import parse_documents
-from lakepact_contracts.parser.diagnostics import choice, required_text
+from lakepact_contracts.parser.diagnostics import choice
 from lakepact_workers.resources import spec_documents
 from lakepact_workers.resources.specs import KINDS, SignatureSpec, Spec, Subscription, Trigger
 
 MAX_OBJECTS = 5000
 MAX_VALUES = 2_000_000  # with aliases expanded, as is the limit on characters
 MAX_PROBLEMS = 1000  # of each severity
+_KIND_NAMES = ("DataContract", "Signature", "Subscription", "Trigger")
 
 ObjectKind = Literal["Contract", "Signature", "Subscription", "Trigger"]
 ObjectKey = tuple[ObjectKind, str]
@@ -223,5 +224,6 @@ def _model(root: Node) -> type[Spec] | None:
     """Returns None for a contract."""
     if root["dataContractSpecification"]:
         return None
-    required_text(root["kind"], "DataContract")
-    return KINDS.get(choice(root["kind"], ("DataContract", "Signature", "Subscription", "Trigger")).lower())
+    if not root["kind"].word():
+        raise root["kind"].error("is missing", f"Add it, with one of: {', '.join(_KIND_NAMES)}.")
+    return KINDS.get(choice(root["kind"], _KIND_NAMES).lower())
