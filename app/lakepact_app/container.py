@@ -48,7 +48,9 @@ from lakepact_catalog.services.table_storage import TableStorageService
 from lakepact_catalog.services.tables import TableService
 from lakepact_catalog.services.trino import TrinoService
 from lakepact_catalog.services.usage import UsageService
+from lakepact_catalog.services.view_monitoring import ViewMonitor
 from lakepact_catalog.services.warehouses import WarehouseService
+from lakepact_catalog.store.table_versions import VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
@@ -72,6 +74,7 @@ from lakepact_workers.handlers import (
     slo_checks,
     system_tables,
     triggers,
+    view_checks,
 )
 from lakepact_workers.handlers.alerts import AlertHandler
 from lakepact_workers.handlers.indexing import SearchIndexer
@@ -179,7 +182,7 @@ class Container:
             clients=self.clients,
             contract_checks=ContractCheckService(log, resolver, tables, reader, self.checker, publishing),
             contract_drafts=ContractDraftService(log, access, resolver, tables, reader, self.checker),
-            contract_queries=ContractQueryService(log, access, resolver, tables, reader),
+            contract_queries=ContractQueryService(log, access, resolver, tables, reader, self.usage),
             contracts=contracts,
             deliveries=DeliveryService(log, access, resolver),
             events=EventService(log, access, self.visibility, feed, relay),
@@ -212,6 +215,7 @@ class Container:
                 self.usage,
                 self.purger,
                 self.settings.drop_grace,
+                VersionFiles(self.settings.cache_mib << 18),
             ),
             trino=TrinoService(access, self.warehouses),
             usage=UsageService(log, access, resolver, tables, reader, self.usage, self.cipher),
@@ -248,6 +252,7 @@ class Container:
             "alerts": self.alerts.on_events,
             "grace": notice_timers.on_events,
             "watches": slo_checks.on_events,
+            "views": view_checks.on_events,
             "triggers": triggers.on_events,
             "indexing": indexing.on_events,
             "tending": scheduler.on_events,
@@ -267,6 +272,7 @@ class Container:
             notice_timers.JOB_KIND: partial(notice_timers.run_timer, log),
             slo_checks.DATA_JOB_KIND: slo_checker.check_data,
             slo_checks.FRESHNESS_JOB_KIND: slo_checker.check_freshness,
+            view_checks.JOB_KIND: partial(view_checks.run, ViewMonitor(log, self.access, self.tables)),
             triggers.JOB_KIND: self.triggers.evaluate,
             indexing.JOB_KIND: SearchIndexer(log, self.tables).index_stale_tables,
             system_tables.JOB_KIND: self.system_tables.run_scheduled,

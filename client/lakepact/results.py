@@ -114,12 +114,51 @@ class RevisionInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReaderInfo:
+    """Someone who has read a versioned name."""
+
+    actor: str
+    last_read: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class VersionedNameInfo:
+    """A read-only name that shows a table with the columns of one major version of its contract."""
+
+    name: str
+    version: str
+    status: str
+    """`in force`, `waiting` or `ending`."""
+    until: datetime | None
+    """When the name stops working at the latest, if that is known."""
+    readers: list[ReaderInfo]
+    """Who has read it in the last 30 days, the latest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialInfo:
+    """Commits that a draft would have refused for one reason. The version, actor and message are of the latest."""
+
+    rule: str
+    table: str
+    column: str | None
+    times: int
+    first_at: datetime
+    last_at: datetime
+    version: str
+    actor: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class ContractDetails(ContractInfo):
     """A contract with its clauses and its latest check results."""
 
     clauses: list[ClauseInfo]
     checks: list[CheckInfo]
     alterations: list[AlterationInfo] = field(default_factory=list)
+    versioned_names: list[VersionedNameInfo] = field(default_factory=list)
+    would_have_refused: list[TrialInfo] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -309,6 +348,14 @@ class PurgeResult:
 
 
 @dataclass(frozen=True, kw_only=True)
+class NameReadInfo:
+    """When a table was last read under its own name, or under a versioned name."""
+
+    name: str
+    last_read: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
 class UsageInfo:
     """How one actor has used a table through one engine. The counts cover all time."""
 
@@ -321,6 +368,8 @@ class UsageInfo:
     last_write: datetime | None
     columns: list[str] | None
     """The columns that were read, or `None` if the engine does not report them."""
+    names: list[NameReadInfo] = field(default_factory=list)
+    """The names under which it was read, the latest first."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,12 +1,14 @@
 """Lists the changes that a table has yet to make in order to match a version of its contract."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from lakepact_common.names import Identifier, fold_case, format_name
 from lakepact_contracts import renames
 from lakepact_contracts.model import TablePromises
+from lakepact_iceberg.metadata import read_only_copy
+from lakepact_iceberg.metadata.read_only_copy import ShownColumn
 from lakepact_iceberg.metadata.table import Table
 
 AlterationKind = Literal["rename", "widen", "add", "replace"]
@@ -57,6 +59,16 @@ def outstanding(promises: TablePromises, table: Table) -> Iterator[Alteration]:
             ]
         for kind, statement in steps:
             yield Alteration(kind, name, promise.name, statement)
+
+
+def made(table: Table, promises: TablePromises, dropped: Collection[int] = ()) -> Table:
+    """Returns the table with the columns that it has once its declared renames and its widenings are made."""
+    changed = {
+        column.id: ShownColumn(promise.path[-1], promise.widening_of(column.type, table.format_version))
+        for promise in promises.columns
+        if (column := renames.find(table, promise.path, promises))
+    }
+    return table.with_schema(read_only_copy.altered(table, changed, dropped))
 
 
 def _how_to_add(promises: TablePromises, path: Identifier) -> str:

@@ -11,6 +11,7 @@ from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 from lakepact_contracts.rules import RuleViolation
 from lakepact_contracts.rules.schema import TableDropped, TableRenamed
+from lakepact_contracts.rules.views import ViewBroken
 
 MAX_LINES = 10  # for each contract; the reply's `violations` list has them all
 _REMOVALS = (TableDropped.name, TableRenamed.name)
@@ -62,6 +63,9 @@ def _how_to_proceed(violations: Sequence[ContractViolation]) -> Iterator[str]:
     """Yields the least drastic step first."""
     state = violations[0].state
     identifier = shlex.quote(state.contract.id)
+    if any(item.violation.rule == ViewBroken.name for item in violations):
+        yield from _how_to_spare_view(violations)
+        return
     removal = next((item for item in violations if item.violation.rule in _REMOVALS), None)
     if removal and (promises := removal.contract.table(removal.table)) and not promises.rebuild_window:
         yield "To let a tool such as dbt rebuild a table, add the term rebuildWindow to its contract."
@@ -80,3 +84,12 @@ def _how_to_proceed(violations: Sequence[ContractViolation]) -> Iterator[str]:
     else:
         step = f"give notice ({period}) with" if state.signers else "apply"
         yield f"To change this promise, {step} a revision of the contract: lakepact contract apply FILE"
+
+
+def _how_to_spare_view(violations: Sequence[ContractViolation]) -> Iterator[str]:
+    state = violations[0].state
+    yield "First replace the view with one that does not depend on this, and keeps the columns that it promises."
+    if any(not item.violation.path for item in violations):
+        yield "To let a tool such as dbt rebuild the table, give the table a contract with the term rebuildWindow."
+    period = durations.format_duration(state.contract.notice_period)
+    yield f"To let the view break, give notice ({period}): lakepact contract terminate {shlex.quote(state.contract.id)}"

@@ -247,6 +247,22 @@ class Contract:
         renames = sorted(repr((table.name, rename)) for table in self.tables for rename in table.renames)
         return hashlib.sha256(repr((_canonical(self), renames)).encode()).hexdigest()
 
+    def clauses_at(self, stage: str) -> list[Clause]:
+        """Returns the clauses as they are enforced at a stage of the contract's life."""
+        if stage in ("active", "deprecated"):
+            return list(self.clauses)
+        state = {"draft": "is a draft", "proposed": "is only proposed"}.get(stage, "has ended")
+        return [
+            clause
+            if clause.enforcement is Enforcement.NONE
+            else replace(
+                clause,
+                enforcement=Enforcement.NONE,
+                reason=f"the contract {state}; in force, this is {clause.enforcement}",
+            )
+            for clause in self.clauses
+        ]
+
     def table(self, name: Identifier) -> TablePromises | None:
         wanted = fold_path(name)
         return next((table for table in self.tables if fold_path(table.name) == wanted), None)

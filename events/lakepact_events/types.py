@@ -69,7 +69,7 @@ class CommitData(Data):
     rows: int | None = None
     """For a rename, the number of rows that the table's last writer reported."""
     advisories: list[Violation] = []
-    """Violations of draft contracts, which do not refuse a commit."""
+    """Violations that do not refuse a commit: those of drafts, and `view-broken` where the view does not bind the table."""
     unchecked: list[str] = []
     """The contracts with promises that are yet to be checked against this commit's data."""
 

@@ -75,6 +75,17 @@ def _print_alterations(alterations: list[dict[str, Any]]) -> None:
             echo(f"  {alteration['statement']}")
 
 
+def _print_versioned_names(names: list[dict[str, Any]]) -> None:
+    if not names:
+        return
+    rows = [
+        name | {"read_by": [f"{reader['actor']} ({reader['last_read']})" for reader in name["readers"]]}
+        for name in names
+    ]
+    echo("")
+    output.records(rows, ["name", "version", "status", "until", "read_by"], False, "")
+
+
 def _submit(
     route: str, file: Path, namespace: str | None, warehouse: str, as_json: bool, **body: Any
 ) -> None:
@@ -168,6 +179,13 @@ def show(
     for change in details["notice"]["taken_away"] if details["notice"] else ():
         echo(f"  {change}")
     _print_alterations(details["alterations"])
+    _print_versioned_names(details.get("versioned_names", []))
+    if details["status"] == "draft":
+        echo("")
+        fields = ["last_at", "times", "actor", "message"]
+        output.records(
+            details["would_have_refused"], fields, False, "It would have refused no commit so far."
+        )
     echo("")
     diagnostics.print_clauses(details["clauses"])
     if details["checks"]:

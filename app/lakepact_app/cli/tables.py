@@ -51,11 +51,12 @@ def show(table: Table, warehouse: Warehouse = "default", as_json: AsJson = False
 
 @app.command()
 def usage(table: Table, days: Days = 30, warehouse: Warehouse = "default", as_json: AsJson = False) -> None:
-    """Show who reads and writes a table."""
+    """Show who reads and writes a table, and under which names. For a versioned name, show only its readers."""
     rows = output.client(warehouse).within("GET", "tables", table, "usage", days=days)["usage"]
     if not as_json:
         rows = [row | {"columns": "unknown"} if row["columns"] is None else row for row in rows]
-    fields = ["actor", "engine", "loads", "scans", "commits", "last_read", "last_write", "columns"]
+        rows = [row | {"names": [item["name"] for item in row["names"]]} for row in rows]
+    fields = ["actor", "engine", "loads", "scans", "commits", "last_read", "last_write", "columns", "names"]
     output.records(rows, fields, as_json, f"No usage in the last {days} days.")
 
 

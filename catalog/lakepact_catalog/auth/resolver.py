@@ -5,17 +5,20 @@ from itertools import compress
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.securables import ResolvedSecurable
+from lakepact_catalog.auth.version_access import authorize_version
 from lakepact_catalog.model import identifiers, principals, privileges, table_ids
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import SERVER, Privilege
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import dropped_tables
+from lakepact_catalog.store import dropped_tables, table_versions
+from lakepact_catalog.store.table_versions import VersionedTable
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import BadRequestError, NotFoundError
 from lakepact_common.models import parse_identifier
 from lakepact_common.names import Identifier, fold_path, format_name
+from lakepact_contracts import versioned_names
 from lakepact_iceberg.metadata.table import Column, Table
 
 
@@ -52,6 +55,17 @@ class NameResolver:
         if record is None and caller.is_engine and privilege in ("describe", "read"):
             record = self._old_version(warehouse, name)
         return self.access.authorize_table(caller.principal, privilege, warehouse, name, record, kind)
+
+    def table_or_version(
+        self, caller: Caller, warehouse: Warehouse, name: Identifier, privilege: Privilege
+    ) -> tuple[TableRecord, VersionedTable | None]:
+        """Finds an Iceberg table for an engine. For a versioned name, the record is that of the table behind it."""
+        if versioned_names.split(name) and not self.tables.lookup_as(caller, warehouse, name):
+            with self.database.read() as connection:
+                versioned = table_versions.lookup(connection, warehouse, name, self.tables.clock())
+            if versioned and authorize_version(self.access, caller, warehouse, versioned, privilege):
+                return versioned.record, versioned
+        return self.table(caller, warehouse, name, privilege, "table"), None
 
     def _old_version(self, warehouse: Warehouse, name: Identifier) -> TableRecord | None:
         """A version that a rebuild has replaced can be read until it is purged, so that runs can be repeated."""

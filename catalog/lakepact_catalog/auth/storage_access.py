@@ -16,6 +16,7 @@ from lakepact_catalog.model.identifiers import SEPARATOR, is_system
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.storage import s3_signer, vending
 from lakepact_catalog.store import audit_log, reservations
+from lakepact_catalog.store.table_versions import VersionedTable
 from lakepact_common.errors import BadRequestError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, format_name
@@ -53,10 +54,18 @@ class StorageDelegation:
         )
         return StorageAccess(caller, warehouse, name, table_id, write and not is_system(name))
 
-    def load_config(self, caller: Caller, warehouse: Warehouse, record: TableRecord) -> Json:
+    def load_config(
+        self,
+        caller: Caller,
+        warehouse: Warehouse,
+        record: TableRecord,
+        versioned: VersionedTable | None = None,
+    ) -> Json:
         """Returns `table_config` for a table or a view that the caller may read."""
         if not warehouse.delegation or record.kind == "view":
             return {"config": warehouse.client_config}
+        if versioned:
+            return self.table_config(StorageAccess(caller, warehouse, versioned.name, record.id, write=False))
         return self.table_config(self.access_for(caller, warehouse, record.name, record.id))
 
     def table_config(self, access: StorageAccess) -> Json:

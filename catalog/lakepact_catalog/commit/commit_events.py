@@ -18,7 +18,7 @@ from lakepact_catalog.commit.pending import (
     existing_record,
     is_registration,
 )
-from lakepact_catalog.store import table_history
+from lakepact_catalog.store import draft_trials, table_history
 from lakepact_common.models import to_datetime
 from lakepact_common.names import format_name
 from lakepact_events.outbox.log import UnitOfWork
@@ -32,6 +32,10 @@ def record_commit(
     change = result.change
     if isinstance(change, NoChange):
         return
+    of_drafts = [violation for violation in enforcement.warnings if not violation.state.binding]
+    draft_trials.count(
+        transaction.connection, context.warehouse, of_drafts, context.caller.actor, context.now
+    )
     if isinstance(change, PendingRebuild):
         _record_rebuild(transaction, context, change)
         return

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.auth.version_access import authorize_version
 from lakepact_catalog.model import identifiers, privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.model.records import Namespace, TableKind, TableRecord, Warehouse
-from lakepact_catalog.store import namespaces
+from lakepact_catalog.store import namespaces, table_versions
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import AlreadyExistsError
@@ -46,6 +47,11 @@ class CommitContext:
 
     def find(self, name: Identifier, privilege: Privilege, kind: str = "") -> TableRecord:
         record = self.lookup(name)
+        if record is None and kind == "table":
+            with self.database.read() as connection:
+                versioned = table_versions.lookup(connection, self.warehouse, name, self.now)
+            if versioned:
+                authorize_version(self.access, self.caller, self.warehouse, versioned, privilege)
         return self.access.authorize_table(
             self.caller.principal, privilege, self.warehouse, name, record, kind
         )

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
 
-from lakepact_catalog.commit import contract_transitions
+from lakepact_catalog.auth.view_access import ViewAccess
+from lakepact_catalog.commit import contract_transitions, view_breaks
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.location_checks import LocationClaim
 from lakepact_catalog.commit.pending import (
@@ -22,7 +23,8 @@ from lakepact_catalog.commit.pending import (
 )
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import Rebuild, StoredContract, TableRecord, Warehouse
-from lakepact_catalog.store import contracts
+from lakepact_catalog.store import contracts, view_graph
+from lakepact_catalog.store.view_graph import ViewGraph
 from lakepact_common.errors import BadRequestError, ConcurrentModificationError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle, renames, rules
@@ -59,7 +61,9 @@ class EnforcementResult:
     change: PendingChange
     claim: LocationClaim
     violations: list[ContractViolation] = field(default_factory=list)  # any of these refuses the commit
-    warnings: list[ContractViolation] = field(default_factory=list)  # violations of drafts
+    warnings: list[ContractViolation] = field(
+        default_factory=list
+    )  # of drafts, and of views that do not bind it
     overridden: list[ContractViolation] = field(default_factory=list)
     unchecked: set[str] = field(default_factory=set)  # contracts whose data a worker has yet to check
     contracts_for_new_names: dict[Identifier, list[StoredContract]] = field(default_factory=dict)
@@ -67,6 +71,7 @@ class EnforcementResult:
     quarantining: list[TablePromises] = field(default_factory=list)  # the binding promises with a quarantine
     has_value_promises: bool = False
     quarantined: QuarantinedRows | None = None
+    views_seen: set[tuple[str, int, str, int]] | None = None  # set if the change could break a view
     note: str = ""  # a sentence to add to the refusal
     _reported: set[tuple[str, RuleViolation]] = field(default_factory=set)
 
@@ -75,15 +80,20 @@ class EnforcementResult:
         """Whether the change touches more than its table's own row."""
         if isinstance(self.change, PendingRename | PendingDrop | PendingRebuild | PendingReplace):
             return True
-        return bool(self.claim.locations or self.contracts_for_new_names or self.overridden)
+        return bool(
+            self.claim.locations
+            or self.contracts_for_new_names
+            or self.overridden
+            or self.views_seen is not None
+        )
 
-    def add(self, violation: ContractViolation, now: float) -> None:
+    def add(self, violation: ContractViolation, now: float, refuses: bool = True) -> None:
         """A promise that both a contract and its waiting revision make is reported once."""
         key = (violation.contract.id, violation.violation)
         if key in self._reported:
             return
         self._reported.add(key)
-        if not violation.state.binding:
+        if not (refuses and violation.state.binding):
             self.warnings.append(violation)
         elif violation.state.overridden(now):
             self.overridden.append(violation)
@@ -126,6 +136,7 @@ class ContractEnforcer:
         checks = [check for result in results for check in self._checks(context, result)]
         for check in checks:
             _check_metadata(check, context.warehouse)
+        _check_views(context, results)
         if any(result.violations for result in results):
             return results
         # This comes after the contracts, so that an illegal change to a promised column gets the fuller message.
@@ -146,6 +157,11 @@ class ContractEnforcer:
                 current = contracts.versions(transaction.connection, context.warehouse, name)
                 if current != {(stored.id, stored.version) for stored in checked_against}:
                     raise ConcurrentModificationError
+        views_seen = next((result.views_seen for result in results if result.views_seen is not None), None)
+        if views_seen is not None and views_seen != view_graph.contracted(
+            transaction.connection, context.warehouse
+        ):
+            raise ConcurrentModificationError
         overridden = [violation for result in results for violation in result.overridden]
         for contract_id in sorted({violation.contract.id for violation in overridden}):
             violations = [violation for violation in overridden if violation.contract.id == contract_id]
@@ -258,6 +274,25 @@ def _check_metadata(check: _ContractCheck, warehouse: Warehouse) -> None:
     if check.change.before is None and check.change.after:
         for violation in rules.wrong_region(check.promises, warehouse.region):
             check.report(violation)
+
+
+def _check_views(context: CommitContext, results: list[EnforcementResult]) -> None:
+    effects = ((view_breaks.effect_on_views(result.change, context.now), result) for result in results)
+    by_change = {change: result for change, result in effects if change}
+    if not by_change:
+        return
+    graph = ViewGraph(context.database, context.tables, context.warehouse, context.now)
+    access = ViewAccess(context.access, context.warehouse)
+    for broken in view_breaks.find(graph, list(by_change)):
+        state = broken.view.contract.state
+        table = graph.record(broken.change.name)
+        if table and access.may_see(broken.view, table):
+            violation = ContractViolation(state, state.contract, broken.change.name, broken.violation)
+            by_change[broken.change].add(
+                violation, context.now, bool(state.signers) and access.binds(state, table)
+            )
+    for result in by_change.values():
+        result.views_seen = graph.seen
 
 
 def _check_evolution(change: PendingChange) -> None:

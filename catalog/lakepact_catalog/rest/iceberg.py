@@ -51,7 +51,7 @@ async def load_table(context: IcebergContext) -> Response:
         lambda: service.open(context.caller, warehouse, name_in_path(context, "table"))
     )
     if known := request.headers.get("if-none-match"):
-        current = etag(table.record.metadata_location, table.storage, snapshots == "refs")
+        current = etag(table.metadata_location, table.storage, snapshots == "refs")
         if known == "*" or current.strip('"') in known:
             return Response(status_code=304, headers={"etag": current})
     file = service.cached_metadata(table) or await context.run(service.read_metadata, table)

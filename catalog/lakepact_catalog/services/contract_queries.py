@@ -20,16 +20,20 @@ from lakepact_catalog.services.contract_views import (
     ContractList,
     ContractSource,
     ContractView,
+    ReaderView,
     RevisionList,
     RevisionView,
+    TrialView,
+    VersionedNameView,
 )
-from lakepact_catalog.store import check_results, contracts, tables, unverified
+from lakepact_catalog.store import check_results, contracts, draft_trials, tables, unverified, usage
 from lakepact_catalog.store.check_results import CheckRecord
 from lakepact_catalog.store.tables import TableStore
+from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.errors import DamagedMetadataError, NotFoundError
 from lakepact_common.models import to_datetime
 from lakepact_common.names import format_name
-from lakepact_contracts import alterations
+from lakepact_contracts import alterations, versioned_names
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Enforcement
 from lakepact_events.outbox.log import EventLog
@@ -42,6 +46,7 @@ class ContractQueryService:
     resolver: NameResolver
     tables: TableStore
     reader: ContractReader
+    usage: UsageRecorder
 
     def list_after(self, caller: Caller, warehouse_name: str, after: str, limit: int) -> ContractList:
         page = self.reader.list_after(caller, self.resolver.warehouse(caller, warehouse_name), after, limit)
@@ -59,6 +64,7 @@ class ContractQueryService:
                 if not record.asset
                 for check in check_results.for_contract(connection, record.id, stored.id)
             ]
+            trial = draft_trials.for_contract(connection, warehouse, contract.id)
         view_keys = {key for key, record in records.items() if record.kind == "view"}
         view_names = {
             format_name(table.name) for table in contract.tables if identifiers.key(table.name) in view_keys
@@ -67,13 +73,28 @@ class ContractQueryService:
             replace(clause, enforcement=Enforcement.NONE, reason="a view holds no data")
             if clause.about_data and clause.table in view_names
             else clause
-            for clause in contract.clauses
+            for clause in contract.clauses_at(stored.state.stage)
         ]
         return ContractDetail(
             **dict(ContractView.of(stored.state, self.log.clock())),
             clauses=clauses,
             checks=[self._check_view(warehouse, record, check) for record, check in checks],
             alterations=list(self._alterations(warehouse, stored.state, records)),
+            versioned_names=[
+                view
+                for record in records.values()
+                if record.kind == "table"
+                for view in self._versioned_names(warehouse, stored.state, record)
+            ],
+            would_have_refused=[
+                TrialView(
+                    **asdict(item.latest),
+                    times=item.times,
+                    first_at=to_datetime(item.first_at),
+                    last_at=to_datetime(item.last_at),
+                )
+                for item in trial
+            ],
         )
 
     def signing_options(
@@ -165,6 +186,32 @@ class ContractQueryService:
                             yield AlterationView(
                                 version=version.version, allowed=allowed, **asdict(alteration)
                             )
+
+    def _versioned_names(
+        self, warehouse: Warehouse, state: ContractState, record: TableRecord
+    ) -> Iterator[VersionedNameView]:
+        versions = versioned_names.of_contract(state, record.name)
+        self.usage.flush()
+        with self.log.database.read() as connection:
+            taken = tables.lookup_many(connection, warehouse, [version.name for version in versions])
+            uses = usage.for_table(connection, record.id, self.log.clock() - usage.RECENT_SECONDS)
+        for version in versions:
+            if identifiers.key(version.name) in taken:
+                continue
+            reads = sorted(
+                (use.names[version.major], use.actor) for use in uses if version.major in use.names
+            )
+            latest = {actor: read_at for read_at, actor in reads}
+            yield VersionedNameView(
+                name=format_name(versioned_names.join(record.name, version.major)),
+                version=version.version,
+                status=version.status,
+                until=to_datetime(version.until) if version.until else None,
+                readers=[
+                    ReaderView(actor=actor, last_read=to_datetime(read_at))
+                    for actor, read_at in sorted(latest.items(), key=lambda item: -item[1])
+                ],
+            )
 
     def _find(
         self, caller: Caller, warehouse_name: str, contract_id: str

@@ -13,6 +13,7 @@ from lakepact_contracts.diff import Difference, removed_promises
 from lakepact_contracts.lifecycle import ContractState, Signature
 from lakepact_contracts.model import Clause
 from lakepact_contracts.parser import Problem
+from lakepact_contracts.versioned_names import VersionStatus
 from lakepact_events.types import ContractData, Violation
 
 
@@ -134,10 +135,43 @@ class RevisionList(ResponseModel):
     revisions: list[RevisionView]
 
 
+class ReaderView(ResponseModel):
+    actor: str
+    last_read: datetime
+
+
+class VersionedNameView(ResponseModel):
+    """A read-only name that shows a table with the columns of one major version."""
+
+    name: str
+    version: str
+    status: VersionStatus
+    until: datetime | None
+    """When the name stops working at the latest, if that is known."""
+    readers: list[ReaderView]
+    """Who has read it in the last 30 days, the latest first."""
+
+
+class TrialView(ResponseModel):
+    """Commits that a draft would have refused for one reason. The version, actor and message are of the latest."""
+
+    rule: str
+    table: str
+    column: str | None
+    times: int
+    first_at: datetime
+    last_at: datetime
+    version: str
+    actor: str
+    message: str
+
+
 class ContractDetail(ContractView):
     clauses: list[Clause]
     checks: list[CheckView]
     alterations: list[AlterationView]
+    versioned_names: list[VersionedNameView]
+    would_have_refused: list[TrialView]
 
 
 class ContractList(ResponseModel):

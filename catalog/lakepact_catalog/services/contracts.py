@@ -28,9 +28,11 @@ from lakepact_catalog.services.contract_requests import (
 )
 from lakepact_catalog.services.contract_validation import ContractValidation
 from lakepact_catalog.services.contract_views import ContractPlan, ContractView, StepResult
+from lakepact_catalog.services.dependency_warnings import DependencyWarnings
 from lakepact_catalog.store import contracts
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
+from lakepact_catalog.store.view_graph import ViewGraph
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import (
     AccessDeniedError,
@@ -250,7 +252,7 @@ class ContractService:
         transition = Transition(
             contract.id, revise, first=lambda now: revise(None, now), source=(contract, file.source)
         )
-        return self._validated(stored, validation, transition)
+        return self._validated(caller, stored, validation, transition)
 
     def signature(self, caller: Caller, request: SignContractRequest) -> Signature:
         check_address(request.notify)
@@ -325,10 +327,14 @@ class ContractService:
         stored = self.authorize(caller, validation.warehouse, transition, validation.contract)
         permissions = self.reader.permissions(caller, validation.warehouse)
         validation.withhold(permissions.unreadable_tables(validation.contract), is_plan=False)
-        return self._validated(stored, validation, transition)
+        return self._validated(caller, stored, validation, transition)
 
     def _validated(
-        self, stored: StoredContract | None, validation: ContractValidation, transition: Transition
+        self,
+        caller: Caller,
+        stored: StoredContract | None,
+        validation: ContractValidation,
+        transition: Transition,
     ) -> PreparedApply:
         before = stored.state if stored else None
         after = contract_transitions.outcome(transition, before, self.log.clock())
@@ -336,11 +342,28 @@ class ContractService:
         # A file that ends a contract, or that repeats the one in force, promises nothing new.
         if validation.contract.status in ("draft", "active") and validation.contract != in_force:
             validation.run(in_force)
+            self._warn_of_dependencies(caller, validation, before, after)
         checked = replace(
             transition, seen_version=stored.version if stored else 0, seen_tables=validation.tables
         )
         plan = contract_plans.build(before, after, validation, self.log.clock())
         return PreparedApply(plan, checked, before, after)
+
+    def _warn_of_dependencies(
+        self,
+        caller: Caller,
+        validation: ContractValidation,
+        before: ContractState | None,
+        after: ContractState,
+    ) -> None:
+        warehouse = validation.warehouse
+        graph = ViewGraph(self.log.database, self.tables, warehouse, self.log.clock())
+        warnings = DependencyWarnings(self.access, graph, caller, warehouse)
+        for record in filter(None, validation.tables.values()):
+            table = self.tables.metadata_file(warehouse, record).table
+            validation.warnings |= dict.fromkeys(
+                warnings.about(before, after, validation.contract, record, table)
+            )
 
     def _record(self, caller: Caller, warehouse: Warehouse, transition: Transition) -> ContractState:
         with self.log.transaction() as transaction:

@@ -1,15 +1,14 @@
 """Checks promises after commits: those about all of a table's data, and those about its freshness."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from lakepact_catalog.commit import event_fields
-from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
 from lakepact_catalog.services import freshness
+from lakepact_catalog.services.findings import Findings, record_findings
 from lakepact_catalog.services.freshness import LastArrival
-from lakepact_catalog.store import check_results, contracts, tables, unverified
-from lakepact_catalog.store.check_results import CheckFinding, CheckKind, CheckRecord
+from lakepact_catalog.store import contracts, unverified
+from lakepact_catalog.store.check_results import CheckFinding
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common import durations
 from lakepact_common.db.engine import Database
@@ -22,14 +21,11 @@ from lakepact_contracts.checks.results import CheckResult
 from lakepact_contracts.messages import format_time
 from lakepact_contracts.model import TablePromises
 from lakepact_events.outbox.log import EventLog
-from lakepact_events.types import SloData
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
 
 MAX_BYTES = 16 << 30
 MAX_SECONDS = 1800
-
-_Findings = dict[tuple[str, str], CheckFinding]  # by the stored contract's id and the finding's key
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,7 @@ class ContractMonitor:
         table = self.tables.metadata_file(warehouse, record).table
         files = self.tables.file_reader(warehouse, record.id)
         baseline = baseline_of(self.log.database, record, table)
-        findings: _Findings = {}
+        findings: Findings = {}
         for stored, promises in self._in_force(warehouse, record):
             if promises.about_data and table.main:
                 budget = Budget(MAX_BYTES, MAX_SECONDS)
@@ -58,7 +54,7 @@ class ContractMonitor:
                 for result in results:
                     finding = _data_finding(stored.state.contract.id, result)
                     findings[stored.id, finding.key] = finding
-        self._record(warehouse, record, table, "data", findings)
+        record_findings(self.log, warehouse, record, table.main_id, "data", findings)
 
     def check_freshness(
         self, warehouse: Warehouse, name: Identifier, changed_at: float | None, since: float
@@ -74,7 +70,7 @@ class ContractMonitor:
         table = self.tables.metadata_file(warehouse, record).table
         now = self.log.clock()
         arrival = LastArrival(changed_at or 0, changed_at or 0)
-        findings: _Findings = {}
+        findings: Findings = {}
         deadlines = []
         for stored, promises in self._in_force(warehouse, record):
             if promises.freshness is None:
@@ -89,7 +85,7 @@ class ContractMonitor:
             findings[stored.id, finding.key] = finding
             if deadline is not None:
                 deadlines.append(deadline)
-        self._record(warehouse, record, table, "freshness", findings)
+        record_findings(self.log, warehouse, record, table.main_id, "freshness", findings)
         # A writer's clock may be ahead, and a future time must not hide the commits before it.
         if 0 < arrival.certain <= now:
             changed_at = arrival.certain
@@ -104,53 +100,6 @@ class ContractMonitor:
             state = lifecycle.as_of(stored.state, self.log.clock())
             if state.binding and (promises := state.contract.table(record.name)):
                 yield stored, promises
-
-    def _record(
-        self, warehouse: Warehouse, record: TableRecord, table: Table, kind: CheckKind, findings: _Findings
-    ) -> None:
-        """Replaces the table's findings of one kind. Only a breach or a recovery gives an event."""
-        snapshot_id = table.main["snapshot-id"] if table.main else None
-        name = format_name(record.name)
-        with self.log.transaction() as transaction:
-            connection = transaction.connection
-            if not tables.lock_against_drop(connection, record.id):
-                return
-
-            def emit(verb: str, finding: CheckFinding, message: str) -> None:
-                data = SloData(
-                    **event_fields.about(warehouse, record.name, SYSTEM_CALLER, record.id),
-                    table_uuid=record.uuid,
-                    contract=finding.contract,
-                    rule=finding.rule,
-                    promise=finding.promise,
-                    message=message,
-                    snapshot_id=snapshot_id,
-                )
-                transaction.emit(f"slo.{verb}", record.uuid, name, data)
-
-            breached = {
-                (check.stored_contract_id, check.finding.key): check.finding
-                for check in check_results.pop_all(connection, record.id, kind)
-                if check.finding.state == "breached"
-            }
-            is_fit = kind == "data"
-            for (stored_id, key), finding in findings.items():
-                was_breached = breached.pop((stored_id, key), None) is not None
-                if was_breached and finding.state == "unproven":
-                    finding = replace(finding, state="breached")
-                is_fit &= finding.state != "breached"
-                check_results.save(
-                    connection,
-                    CheckRecord(record.id, stored_id, kind, finding, snapshot_id, self.log.clock()),
-                )
-                if finding.state == "breached" and not was_breached:
-                    emit("breached", finding, finding.message)
-                elif finding.state == "kept" and was_breached:
-                    emit("recovered", finding, f"{name} keeps its promise again: {finding.promise}.")
-            for finding in breached.values():
-                emit("recovered", finding, f"This is no longer promised: {finding.promise}.")
-            if is_fit:
-                unverified.advance(connection, record, snapshot_id)
 
 
 def baseline_of(database: Database, record: TableRecord, table: Table) -> Baseline:

@@ -45,5 +45,7 @@ class TableStorageService:
                 caller.principal, "create", privileges.namespace(warehouse.securable, name[:-1])
             )
             return StorageAccess(caller, warehouse, name, staging_id, write=True)
-        record = self.resolver.table(caller, warehouse, name, privilege, "table")
+        record, versioned = self.resolver.table_or_version(caller, warehouse, name, privilege)
+        if versioned:
+            return StorageAccess(caller, warehouse, versioned.name, record.id, write=False)
         return self.delegation.access_for(caller, warehouse, record.name, record.id)

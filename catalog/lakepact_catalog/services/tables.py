@@ -16,6 +16,7 @@ from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
 from lakepact_catalog.services.paging import visible_names
 from lakepact_catalog.services.purge import Purger
 from lakepact_catalog.store import reservations
+from lakepact_catalog.store.table_versions import VersionedTable, VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
@@ -39,6 +40,11 @@ class OpenTable:
     warehouse: Warehouse
     record: TableRecord
     storage: Json
+    version_file: MetadataFile | None = None  # set for a versioned name
+
+    @property
+    def metadata_location(self) -> str:
+        return self.version_file.location if self.version_file else self.record.metadata_location
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,19 @@ class TableService:
     usage: UsageRecorder
     purger: Purger
     drop_grace: float
+    version_files: VersionFiles
 
     def open(self, caller: Caller, warehouse_name: str, name: Identifier) -> OpenTable:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        record = self.resolver.table(caller, warehouse, name, "read", "table")
+        record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
         if record.replacement and record.rebuild and record.rebuild.deadline <= self.log.clock():
             self.pipeline.end_overdue_rebuild(warehouse, record)  # the empty table may be due to take over
-            record = self.resolver.table(caller, warehouse, name, "read", "table")
-        return self._open(caller, warehouse, record)
+            record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
+        return (
+            self._open_version(caller, warehouse, versioned)
+            if versioned
+            else self._open(caller, warehouse, record)
+        )
 
     async def open_cached(self, caller: Caller, warehouse_name: str, name: Identifier) -> OpenTable | None:
         """Opens a table on the event loop. Returns None if that takes more than reading the table's pointer."""
@@ -76,7 +87,7 @@ class TableService:
         return self._open(caller, warehouse, record)
 
     def cached_metadata(self, table: OpenTable) -> MetadataFile | None:
-        return self.tables.cached(table.record)
+        return table.version_file or self.tables.cached(table.record)
 
     def read_metadata(self, table: OpenTable) -> MetadataFile:
         return self.tables.metadata_file(table.warehouse, table.record)
@@ -88,7 +99,11 @@ class TableService:
         return LoadedTable(self.tables.metadata_file(warehouse, record), {"config": warehouse.client_config})
 
     def check_exists(self, caller: Caller, warehouse_name: str, name: Identifier, kind: TableKind) -> None:
-        self.resolver.table(caller, self.resolver.warehouse(caller, warehouse_name), name, "describe", kind)
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        if kind == "table":
+            self.resolver.table_or_version(caller, warehouse, name, "describe")
+        else:
+            self.resolver.table(caller, warehouse, name, "describe", kind)
 
     def list_names(
         self,
@@ -164,3 +179,10 @@ class TableService:
             raise MetadataFileLostError(f"Failed to open input stream for file: {record.metadata_location}")
         self.usage.count(record.id, caller, "loads", self.log.clock())
         return OpenTable(warehouse, record, storage)
+
+    def _open_version(self, caller: Caller, warehouse: Warehouse, table: VersionedTable) -> OpenTable:
+        record = table.record
+        file = self.version_files.get(warehouse, table, self.tables.metadata_file(warehouse, record))
+        storage = self.delegation.load_config(caller, warehouse, record, table)
+        self.usage.count(record.id, caller, "loads", self.log.clock(), major=table.major)
+        return OpenTable(warehouse, record, storage, file)

@@ -16,6 +16,7 @@ from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.errors import NotFoundError
 from lakepact_common.json_types import Json
 from lakepact_common.models import ResponseModel
+from lakepact_contracts import versioned_names
 
 _ALWAYS_ALLOWED = {"ExecuteQuery", "SetSystemSessionProperty", "SetCatalogSessionProperty"}
 _ON_FUNCTIONS = {"ExecuteFunction", "CreateViewWithExecuteFunction", "FilterFunctions", "ShowFunctions"}
@@ -41,6 +42,11 @@ _OPERATIONS: dict[Privilege, str] = {
 }
 _PRIVILEGES = {
     operation: privilege for privilege, names in _OPERATIONS.items() for operation in names.split()
+}
+_THROUGH_VERSIONED_NAMES = {
+    *_OPERATIONS["describe"].split(),
+    "SelectFromColumns",
+    "CreateViewWithSelectFromColumns",
 }
 _METADATA_TABLES = set(
     "data history snapshots manifests all_manifests partitions files entries all_entries properties refs "
@@ -183,7 +189,12 @@ class _OperationCheck:
         base, _, suffix = table.rpartition("$")
         if base and suffix in _METADATA_TABLES:
             table = base
-        return self.access.table_securables(warehouse, [(*namespace, table)])[0]
+        name = (*namespace, table)
+        (securable,) = self.access.table_securables(warehouse, [name])
+        versioned = versioned_names.split(name)
+        if versioned and not securable.id and self.operation in _THROUGH_VERSIONED_NAMES:
+            (securable,) = self.access.table_securables(warehouse, [versioned[0]])
+        return securable
 
 
 def _names(resource: Json) -> dict[str, str]:

@@ -14,13 +14,14 @@ from lakepact_catalog.model.records import StoredContract, Warehouse
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contract_requests import check_address
 from lakepact_catalog.services.paging import describable_tables
-from lakepact_catalog.store import contracts, identities, tables, usage
+from lakepact_catalog.store import contracts, identities, table_versions, tables, usage
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UnusedRecord, UsageRecord, UsageRecorder
 from lakepact_common.durations import DAY
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, to_datetime
 from lakepact_common.names import Identifier, format_name
+from lakepact_contracts import versioned_names
 from lakepact_events.outbox.log import EventLog
 from lakepact_iceberg.metadata.requests import ReportMetricsRequest
 from lakepact_iceberg.metadata.table import Column
@@ -28,6 +29,11 @@ from lakepact_iceberg.metadata.table import Column
 RECENT_DAYS = 30
 INACTIVE_DAYS = 90
 _OWNER_ACTIONS = ("drafted", "activated", "deprecated", "reinstated", "overridden", "rejected", "dismissed")
+
+
+class NameRead(ResponseModel):
+    name: str
+    last_read: datetime
 
 
 class UsageView(ResponseModel):
@@ -40,6 +46,8 @@ class UsageView(ResponseModel):
     last_write: datetime | None
     columns: list[str] | None
     """Null where the engine does not report them."""
+    names: list[NameRead]
+    """The table's own name and its versioned names, as far as they were read. The latest comes first."""
 
 
 class TableUsage(ResponseModel):
@@ -94,26 +102,41 @@ class UsageService:
     ) -> None:
         """Of a scan report, this keeps the engine and the columns that the scan selects or filters by."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        record = self.resolver.table(caller, warehouse, name, "read", "table")
+        record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
         if report.report_type != "scan-report":
             return
-        table = self.tables.metadata_file(warehouse, record).table
+        file = self.tables.metadata_file(warehouse, record)
+        table = table_versions.metadata(versioned, file, file.location) if versioned else file.table
         filtered = (table.column(tuple(term.split("."))) for term in _filter_terms(report.filter))
         field_ids = {*(report.projected_field_ids or ()), *(column.id for column in filtered if column)}
         if engine := (report.metadata or {}).get("engine-name"):
             caller = replace(caller, engine=engine_of(engine[:100]))
-        self.recorder.count(record.id, caller, "scans", self.log.clock(), table.columns.keys() & field_ids)
+        major = versioned.major if versioned else None
+        self.recorder.count(
+            record.id, caller, "scans", self.log.clock(), table.columns.keys() & field_ids, major
+        )
 
     def table_usage(
         self, caller: Caller, warehouse_name: str, name: Identifier, days: int = RECENT_DAYS
     ) -> TableUsage:
+        """For a versioned name, this lists only those who have read that name."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        record = self.resolver.table(caller, warehouse, name, "describe")
+        versioned = None
+        if versioned_names.split(name) and not self.tables.lookup(warehouse, name):
+            record, versioned = self.resolver.table_or_version(caller, warehouse, name, "describe")
+        else:
+            record = self.resolver.table(caller, warehouse, name, "describe")
         columns = {} if record.asset else self.tables.metadata_file(warehouse, record).table.columns
         self.recorder.flush()
         with self.log.database.read() as connection:
             uses = usage.for_table(connection, record.id, days_ago(self.log.clock(), days))
-        return TableUsage(usage=[_view(use, columns) for use in uses])
+        return TableUsage(
+            usage=[
+                _view(use, record.name, columns)
+                for use in uses
+                if not versioned or versioned.major in use.names
+            ]
+        )
 
     def unused_tables(
         self, caller: Caller, warehouse_name: str, after: str, limit: int, days: int = INACTIVE_DAYS
@@ -187,7 +210,7 @@ def _filter_terms(expression: Any) -> Iterator[str]:
             yield from _filter_terms(value)
 
 
-def _view(use: UsageRecord, columns: Mapping[int, Column]) -> UsageView:
+def _view(use: UsageRecord, table: Identifier, columns: Mapping[int, Column]) -> UsageView:
     return UsageView(
         actor=use.actor,
         engine=use.engine,
@@ -199,6 +222,13 @@ def _view(use: UsageRecord, columns: Mapping[int, Column]) -> UsageView:
         columns=[column.name for field_id, column in columns.items() if field_id in use.fields]
         if use.scans
         else None,
+        names=[
+            NameRead(
+                name=format_name(table if major == usage.OWN_NAME else versioned_names.join(table, major)),
+                last_read=to_datetime(read_at),
+            )
+            for major, read_at in sorted(use.names.items(), key=lambda item: -item[1])
+        ],
     )
 
 

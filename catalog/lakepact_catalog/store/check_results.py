@@ -14,7 +14,7 @@ from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.names import Identifier
 
 CheckState = Literal["kept", "breached", "unproven"]
-CheckKind = Literal["data", "freshness"]
+CheckKind = Literal["data", "freshness", "view"]
 
 checks = Table(
     "checks",
@@ -83,6 +83,15 @@ def pop_all(connection: Connection, table_id: str, kind: CheckKind) -> list[Chec
 
 def for_contract(connection: Connection, table_id: str, stored_contract_id: str) -> list[CheckRecord]:
     query = select(checks).where(checks.c.entry_id == table_id, checks.c.agreement_id == stored_contract_id)
+    return [_record(row) for row in connection.execute(query)]
+
+
+def of_kind(connection: Connection, warehouse: Warehouse, kind: CheckKind) -> list[CheckRecord]:
+    query = (
+        select(checks)
+        .join(table_records, table_records.c.id == checks.c.entry_id)
+        .where(checks.c.family == kind, table_records.c.warehouse_id == warehouse.id)
+    )
     return [_record(row) for row in connection.execute(query)]
 
 

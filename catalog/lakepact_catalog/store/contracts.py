@@ -108,6 +108,10 @@ def find(connection: Connection, warehouse: Warehouse, contract: str) -> StoredC
     raise NotFoundError("Contract", contract[:300])
 
 
+def by_ids(connection: Connection, ids: list[str]) -> list[StoredContract]:
+    return list(map(_from_row, connection.execute(select(contracts).where(contracts.c.id.in_(ids)))))
+
+
 def list_after(connection: Connection, warehouse: Warehouse, after: str, limit: int) -> list[StoredContract]:
     query = select(contracts).where(
         contracts.c.warehouse_id == warehouse.id, contracts.c.key > fold_case(after)

@@ -3,6 +3,7 @@
 Workers update it from events, so it lags slightly behind commits.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,7 +37,7 @@ terms = Table(
     Column("entry_id", Key, ForeignKey("entries.id", ondelete="CASCADE"), primary_key=True),
     Column("kind", Key, primary_key=True),  # column, owner or source
     Column("key", Key, primary_key=True),
-    Column("columns", JSON),  # of a source: the names that the view mentions; null if it selects all
+    Column("columns", JSON),  # unused, but earlier releases read it
     Index(None, "kind", "key"),
 )
 
@@ -44,7 +45,7 @@ terms = Table(
 @dataclass(frozen=True, slots=True)
 class IndexedTable:
     record: TableRecord
-    terms: dict[tuple[str, str], list[str] | None]
+    terms: set[tuple[str, str]]  # each a kind and a key
     tags: set[tags.Tag]
 
 
@@ -66,26 +67,20 @@ def save(connection: Connection, indexed: IndexedTable) -> None:
     if not connection.execute(exists.with_for_update(read=True, key_share=True)).first():
         return
     connection.execute(delete(terms).where(terms.c.entry_id == table_id))
-    new_terms = {(kind, key.replace("\x00", "")): columns for (kind, key), columns in indexed.terms.items()}
+    new_terms = {(kind, key.replace("\x00", "")) for kind, key in indexed.terms}
     if new_terms:
-        rows = [
-            {"entry_id": table_id, "kind": kind, "key": key, "columns": columns}
-            for (kind, key), columns in new_terms.items()
-        ]
+        rows = [{"entry_id": table_id, "kind": kind, "key": key} for kind, key in sorted(new_terms)]
         connection.execute(insert(terms), rows)
     tags.set_by_contract(connection, f"table:{table_id}", indexed.tags)
 
 
-def views_on(
-    connection: Connection, warehouse: Warehouse, name: Identifier
-) -> list[tuple[TableRecord, bool, list[str] | None]]:
-    """Returns the views that may read a table, each with whether it is known to and the columns that it mentions."""
-    query = tables.SELECT_RECORDS.add_columns(terms.c.key, terms.c["columns"]).join(
-        terms, terms.c.entry_id == table_records.c.id
+def views_on(connection: Connection, warehouse: Warehouse, keys: Collection[str]) -> list[TableRecord]:
+    """Returns the views that may read a table with one of these keys."""
+    readers = select(terms.c.entry_id).where(terms.c.kind == "source", terms.c.key.in_(keys))
+    query = tables.SELECT_RECORDS.where(
+        table_records.c.warehouse_id == warehouse.id, table_records.c.id.in_(readers)
     )
-    conditions = (table_records.c.warehouse_id == warehouse.id, terms.c.kind == "source")
-    rows = connection.execute(query.where(*conditions, terms.c.key.in_((identifiers.key(name), UNKNOWN))))
-    return [(TableRecord.of(row[:-2]), row[-2] != UNKNOWN, row[-1]) for row in rows]
+    return list(map(TableRecord.of, connection.execute(query.order_by(table_records.c.key))))
 
 
 def search(

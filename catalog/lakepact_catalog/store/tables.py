@@ -123,10 +123,11 @@ def lookup_many(
     connection: Connection, warehouse: Warehouse, names: Collection[Identifier]
 ) -> dict[str, TableRecord]:
     """Returns the records by lookup key. They are read in one query, so they are consistent."""
-    conditions = (
-        table_records.c.warehouse_id == warehouse.id,
-        table_records.c.key.in_(map(identifiers.key, names)),
-    )
+    return by_keys(connection, warehouse, list(map(identifiers.key, names)))
+
+
+def by_keys(connection: Connection, warehouse: Warehouse, keys: Collection[str]) -> dict[str, TableRecord]:
+    conditions = (table_records.c.warehouse_id == warehouse.id, table_records.c.key.in_(keys))
     records = map(TableRecord.of, connection.execute(SELECT_RECORDS.where(*conditions)))
     return {identifiers.key(record.name): record for record in records}
 

@@ -55,6 +55,16 @@ column_usage = Table(
     Column("field_id", Integer, primary_key=True),
     Column("read_at", Double, nullable=False),
 )
+name_usage = Table(
+    "name_usage",
+    metadata,
+    Column("entry_id", Key, primary_key=True),
+    Column("actor", Key, primary_key=True),
+    Column("engine", Key, primary_key=True),
+    Column("major", Integer, primary_key=True),  # of a versioned name, or OWN_NAME
+    Column("read_at", Double, nullable=False),
+)
+OWN_NAME = -1
 
 
 @dataclass(slots=True)
@@ -68,6 +78,7 @@ class UsageRecord:
     read_at: float = 0
     written_at: float = 0
     fields: set[int] = field(default_factory=set)
+    names: dict[int, float] = field(default_factory=dict)  # when each name was last read, by `major`
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +104,9 @@ class UsageRecorder:
         counter: Literal["loads", "scans", "commits"],
         now: float,
         fields: Collection[int] = (),
+        major: int | None = None,
     ) -> None:
+        """`major` is set for a read through a versioned name."""
         key = (table_id, caller.actor, caller.engine)
         with self._lock:
             if self._size >= MAX_PENDING:
@@ -106,6 +119,8 @@ class UsageRecorder:
                 self._size += 1
             setattr(record, counter, getattr(record, counter) + 1)
             setattr(record, "written_at" if counter == "commits" else "read_at", now)
+            if counter != "commits":
+                record.names[OWN_NAME if major is None else major] = now
             self._size -= len(record.fields)
             record.fields.update(fields)
             self._size += len(record.fields)
@@ -135,21 +150,27 @@ def _save(connection: Connection, records: list[tuple[str, UsageRecord]]) -> Non
     }
     connection.execute(statement.on_conflict_do_update(index_elements=usage.primary_key, set_=merged), rows)
     fields = [
-        {
-            "entry_id": table_id,
-            "actor": record.actor,
-            "engine": record.engine,
-            "field_id": field_id,
-            "read_at": record.read_at,
-        }
+        (table_id, record.actor, record.engine, field_id, record.read_at)
         for table_id, record in records
         for field_id in sorted(record.fields)
     ]
-    if fields:
-        statement = upsert(connection, column_usage)
-        latest_read = {"read_at": statement.excluded.read_at}
+    _save_reads(connection, column_usage, fields)
+    names = [
+        (table_id, record.actor, record.engine, major, read_at)
+        for table_id, record in records
+        for major, read_at in sorted(record.names.items())
+    ]
+    _save_reads(connection, name_usage, names)
+
+
+def _save_reads(connection: Connection, table: Table, rows: list[tuple[str, str, str, int, float]]) -> None:
+    if rows:
+        statement = upsert(connection, table)
+        new = statement.excluded.read_at
+        latest = {"read_at": case((new > table.c.read_at, new), else_=table.c.read_at)}
         connection.execute(
-            statement.on_conflict_do_update(index_elements=column_usage.primary_key, set_=latest_read), fields
+            statement.on_conflict_do_update(index_elements=table.primary_key, set_=latest),
+            [dict(zip(table.c.keys(), row, strict=True)) for row in rows],
         )
 
 
@@ -163,6 +184,14 @@ def for_table(connection: Connection, table_id: str, since: float) -> list[Usage
     ):
         if record := records.get((row.actor, row.engine)):
             record.fields.add(row.field_id)
+    for row in connection.execute(
+        select(name_usage).where(name_usage.c.entry_id == table_id, name_usage.c.read_at > since)
+    ):
+        if record := records.get((row.actor, row.engine)):
+            record.names[row.major] = row.read_at
+    for record in records.values():
+        if record.read_at > since and not record.names:  # it was counted by a release without versioned names
+            record.names[OWN_NAME] = record.read_at
     return sorted(records.values(), key=lambda record: -max(record.read_at, record.written_at))
 
 
@@ -204,10 +233,11 @@ def unused(
 
 
 def forget(connection: Connection, table_id: str) -> None:
-    for table in (usage, column_usage):
+    for table in (usage, column_usage, name_usage):
         connection.execute(delete(table).where(table.c.entry_id == table_id))
 
 
 def expire(connection: Connection, before: float) -> None:
     connection.execute(delete(usage).where(usage.c.read_at < before, usage.c.written_at < before))
-    connection.execute(delete(column_usage).where(column_usage.c.read_at < before))
+    for table in (column_usage, name_usage):
+        connection.execute(delete(table).where(table.c.read_at < before))

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lakepact_common.names import Identifier, fold_case, format_name
+from lakepact_contracts import alterations, renames
 from lakepact_contracts.checks.results import CheckResult, QueryLimits
 from lakepact_contracts.model import SqlPromise, TablePromises, UniquePromise
 from lakepact_contracts.rules import RuleViolation
@@ -19,6 +20,7 @@ from lakepact_contracts.rules.data import DuplicateValues, SqlRule
 from lakepact_contracts.rules.sql_text import quote_name, quote_text
 from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
 from lakepact_iceberg.io.stores import MissingFileError
+from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
 _PLACEHOLDER = re.compile(r"\$?\{(object|model|table|property|field|column)\}")
@@ -35,22 +37,32 @@ def run(snapshot: SnapshotFiles, promises: TablePromises, limits: QueryLimits) -
         file = Path(folder, "table.parquet")
         try:
             keys = {fold_case(path[0]) for unique in promises.unique for path in unique.paths}
-            rows = max(export(snapshot, None if promises.queries else keys, file), default=0)
+            # The rules have the contract's names for the columns, which the table may not have yet.
+            named = alterations.made(snapshot.table, promises) if promises.renames else snapshot.table
+            rows = max(export(snapshot, None if promises.queries else keys, file, named), default=0)
             answers = run_queries(file, promises.name, promises.alias, list(map(_to_sql, rules)), limits)
         except (InconclusiveError, UnreadableFileError, MissingFileError) as reason:
             message = f"{reason} does not exist" if isinstance(reason, MissingFileError) else str(reason)
             rows = 0
             answers = [message] * len(rules)
-    return [
+    results = (
         _result(rule, answer, rows, format_name(promises.name))
         for rule, answer in zip(rules, answers, strict=True)
+    )
+    declared = renames.declared(promises)
+    return [
+        replace(result, key=tuple(renames.path_in(snapshot.table, path, declared) for path in result.key))
+        for result in results
     ]
 
 
-def export(snapshot: SnapshotFiles, columns: set[str] | None, file: Path) -> Generator[int, None, None]:
+def export(
+    snapshot: SnapshotFiles, columns: set[str] | None, file: Path, named: Table | None = None
+) -> Generator[int, None, None]:
     """Copies the live rows to a local file, so that the sandbox needs neither a network nor credentials.
 
-    Yields the running row count after each batch. The file is valid whenever the generator is closed.
+    Yields the running row count after each batch. The file is valid whenever the generator is closed. `named` is
+    the table with other names for its columns.
     """
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -59,7 +71,7 @@ def export(snapshot: SnapshotFiles, columns: set[str] | None, file: Path) -> Gen
 
     fields = [
         field
-        for field in snapshot.table.schema["fields"]
+        for field in (named or snapshot.table).schema["fields"]
         if (columns is None or fold_case(field["name"]) in columns)
         and not projection.is_opaque(field["type"])
     ]

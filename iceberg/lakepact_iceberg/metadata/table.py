@@ -212,6 +212,13 @@ class Table:
         refs = {} if snapshot_id is None else {"main": {"type": "branch", "snapshot-id": snapshot_id}}
         return Table(self.metadata | {"refs": refs, "current-snapshot-id": snapshot_id})
 
+    def with_schema(self, schema: Json) -> "Table":
+        """Returns the table as it would be with another schema as its current one."""
+        if self.is_view:
+            return Table(self.metadata | {"schemas": [schema | {"schema-id": self.schema["schema-id"]}]})
+        schemas = [*self.metadata["schemas"], schema]
+        return Table(self.metadata | {"schemas": schemas, "current-schema-id": schema["schema-id"]})
+
     def ancestry(self, snapshot_id: int | None) -> Iterator[Json]:
         """Yields a snapshot and then its ancestors, as far as they have not expired."""
         remaining = {snapshot["snapshot-id"]: snapshot for snapshot in self.snapshots}

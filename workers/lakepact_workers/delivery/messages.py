@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.names import quote
 from lakepact_contracts.messages import format_time
+from lakepact_contracts.rules.views import ViewBroken
 from lakepact_events import types
 from lakepact_events.types import Event
 
@@ -91,6 +92,8 @@ def _describe_event(event: Event, repeats: int) -> Message:
             return _describe_contract_event(data, table, verb)
         case types.SloData() if verb == "breached":
             action = "Its producer should repair the table now. Until then, readers should not rely on this promise."
+            if data.rule == ViewBroken.name:
+                action = "Its owner should replace the view, or have the change to what it reads undone."
             return Message(
                 f"{table} is in breach of contract {quote(data.contract)}", data.message, action, by
             )
@@ -118,8 +121,22 @@ def _describe_event(event: Event, repeats: int) -> Message:
                 if (data.deed, verb) == ("replaced", "purged")
                 else f"{noun.title()} {table}"
             )
-            return Message(f"{subject} was {verb}{renamed}", detail, _NO_ACTION, by)
+            message = Message(f"{subject} was {verb}{renamed}", detail, _NO_ACTION, by)
+            return _with_advisories(message, data.advisories, repeats) if data.advisories else message
     return Message(f"{noun.title()} {table} was {verb}", "", _NO_ACTION, by)
+
+
+def _with_advisories(message: Message, advisories: list[types.Violation], repeats: int) -> Message:
+    title = message.title + (f" {repeats} more times" if repeats > 1 else " again" if repeats else "")
+    first = min(advisories, key=lambda item: item.rule != ViewBroken.name)
+    show = f"lakepact contract show {shlex.quote(first.contract)}"
+    if first.rule == ViewBroken.name:
+        action = f"Undo the change, or ask the view's owner to adapt the view. See who relies on it: {show}"
+        return replace(message, title=f"{title}, which breaks a view", action=action)
+    action = f"A draft refuses nothing. Fix the job or the draft before you put it in force. See the whole trial: {show}"
+    return replace(
+        message, title=f"{title}, which draft {quote(first.contract)} would have refused", action=action
+    )
 
 
 def _describe_quarantine(data: types.QuarantineData, table: str, repeats: int) -> Message:

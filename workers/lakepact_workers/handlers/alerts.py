@@ -15,10 +15,12 @@ from lakepact_common.db.engine import Key, insert_new, metadata
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.json_types import Json
 from lakepact_common.names import format_name
+from lakepact_contracts.rules.views import ViewBroken
 from lakepact_contracts.support_channels import channel_address
 from lakepact_events.filters import Filter
 from lakepact_events.outbox.log import EventLog
 from lakepact_events.types import (
+    CommitData,
     ContractData,
     Event,
     QuarantineData,
@@ -111,11 +113,11 @@ class AlertHandler:
         for subscription, wanted in subscriptions:
             is_wanted = event.time.timestamp() >= subscription.created_at and wanted.matches(body)
             if is_wanted and self.visibility.holder_can_see(subscription.holder, body):
-                self._enqueue(batch, _recipient_of(subscription), event, body, event.id)
+                self._enqueue(batch, _recipient_of(subscription), event, body, event.id, is_subscriber=True)
         # A step on a contract gives an event for each of its tables, but only one alert.
         dedupe_key = getattr(event.data, "step", None) or event.id
         for recipient in recipients.values():
-            self._enqueue(batch, recipient, event, body, dedupe_key)
+            self._enqueue(batch, recipient, event, body, dedupe_key, is_subscriber=False)
 
     def _recipients(self, batch: EventBatch, event: Event) -> Iterator[Recipient]:
         """Yields those who are alerted without a subscription."""
@@ -128,6 +130,8 @@ class AlertHandler:
         elif isinstance(data, RefusalData | QuarantineData):
             for contract_id in sorted({violation.contract for violation in data.violations}):
                 yield from self._contract_recipients(batch, contract_id, data.signers, with_owner=True)
+        elif isinstance(data, CommitData):
+            yield from self._advisory_recipients(batch, data)
         elif isinstance(data, RebuildData) and (verb != "started" or data.warning):
             for contract_id in data.contracts:
                 signers: list[str] | None = None if verb == "expired" or data.warning else []
@@ -144,12 +148,36 @@ class AlertHandler:
                 batch, data.contract, _signers_to_alert(verb, data), notice_ended or verb in _FOR_OWNER
             )
 
+    def _advisory_recipients(self, batch: EventBatch, data: CommitData) -> Iterator[Recipient]:
+        """A draft's owner hears what it would have refused. A broken view's side is told by `slo.breached`."""
+        breaks_view = False
+        for contract_id in sorted({violation.contract for violation in data.advisories}):
+            stored = contracts.lookup(batch.connection, batch.warehouse, contract_id)
+            rules = {violation.rule for violation in data.advisories if violation.contract == contract_id}
+            if stored and stored.state.binding and ViewBroken.name in rules:
+                breaks_view = True
+            else:
+                yield from self._contract_recipients(batch, contract_id, [], with_owner=True)
+        if not breaks_view:
+            return
+        name = (*data.namespace, data.name)
+        for stored in contracts.governing(batch.connection, batch.warehouse, name):
+            yield from self._contract_recipients(batch, stored.state.contract.id, [], with_owner=True)
+        for use in usage.for_table(batch.connection, data.table_id or "", batch.now - usage.RECENT_SECONDS):
+            if use.commits:
+                yield from self._contact(batch, use.actor, use.subject, f"a writer of {format_name(name)}")
+        yield from self._contact(batch, data.actor, "", f"a writer of {format_name(name)}")
+
+    def _contact(self, batch: EventBatch, actor: str, subject: str, description: str) -> Iterator[Recipient]:
+        encrypted = identities.address(batch.connection, actor)
+        if encrypted and (address := addresses.parse(self.cipher.decrypt(encrypted))):
+            yield Recipient.at(address, description, self.cipher, subject)
+
     def _recent_readers(self, batch: EventBatch, table_id: str, table_name: str) -> Iterator[Recipient]:
         since = batch.now - usage.RECENT_SECONDS
         for use in usage.for_table(batch.connection, table_id, since):
-            encrypted = identities.address(batch.connection, use.actor) if use.read_at > since else None
-            if encrypted and (address := addresses.parse(self.cipher.decrypt(encrypted))):
-                yield Recipient.at(address, f"a reader of {table_name}", self.cipher, use.subject)
+            if use.read_at > since:
+                yield from self._contact(batch, use.actor, use.subject, f"a reader of {table_name}")
 
     def _contract_recipients(
         self, batch: EventBatch, contract_id: str, signers: list[str] | None, with_owner: bool
@@ -167,15 +195,23 @@ class AlertHandler:
                 yield Recipient.at(address, f"the owner of {contract_id}", self.cipher, "")
 
     def _enqueue(
-        self, batch: EventBatch, recipient: Recipient, event: Event, body: Json, dedupe_key: str
+        self,
+        batch: EventBatch,
+        recipient: Recipient,
+        event: Event,
+        body: Json,
+        dedupe_key: str,
+        is_subscriber: bool,
     ) -> None:
         data = event.data
-        if isinstance(data, RefusalData | QuarantineData):
+        is_advisory = isinstance(data, CommitData) and not is_subscriber  # a subscriber wants every commit
+        if is_advisory or isinstance(data, RefusalData | QuarantineData):
             violations = [
-                (violation.rule, violation.contract, violation.column) for violation in data.violations
+                (violation["rule"], violation["contract"], violation.get("column"))
+                for violation in body["data"]["advisories" if is_advisory else "violations"]
             ]
             # A stream's batches break different rules from one to the next, and are still one burst.
-            cause = violations if isinstance(data, RefusalData) else event.type
+            cause: object = event.type if isinstance(data, QuarantineData) else violations
             key = hashlib.sha256(
                 orjson.dumps([recipient.lane, batch.warehouse.id, event.subject, data.actor, cause])
             ).hexdigest()

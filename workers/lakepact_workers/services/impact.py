@@ -1,6 +1,6 @@
 """Finds who and what depends on a table or a column: signers, readers, views, triggers and runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,10 +11,11 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.usage import RECENT_DAYS, days_ago
-from lakepact_catalog.store import search_index, usage
+from lakepact_catalog.services.view_impact import DependentView, dependent_views
+from lakepact_catalog.store import usage
 from lakepact_catalog.store.usage import UsageRecord, UsageRecorder
 from lakepact_common.models import ResponseModel, parse_identifier, to_datetime
-from lakepact_common.names import Identifier, fold_case, format_name, overlap
+from lakepact_common.names import Identifier, format_name, overlap
 from lakepact_contracts.diff import PromiseRef
 from lakepact_contracts.lifecycle import ContractState, Signature
 from lakepact_events.outbox.log import EventLog
@@ -93,16 +94,20 @@ class ImpactService:
         """Yields each view, trigger and run, with whether the caller may see it."""
         record = target.record
         with self.log.database.read() as connection:
-            views = search_index.views_on(connection, warehouse, record.name)
             all_triggers = resource_store.list_all(connection, warehouse, "Trigger")
             pinning_runs = runs.pinning(
                 connection, warehouse, target.table.metadata.get("refs", {}) if target.table else ()
             )
-        for view, is_certain, mentioned in views:
-            is_visible = self.access.allows(
+
+        def may_see(view: TableRecord) -> bool:
+            return self.access.allows(
                 caller.principal, "describe", privileges.table(warehouse.securable, view.name, view.id)
             )
-            yield _view(target, view, is_certain, mentioned), is_visible
+
+        for view in dependent_views(
+            self.log.database, self.resolver.tables, warehouse, record, target.column
+        ):
+            yield _view(view, may_see), may_see(view.record)
         is_owner = self.access.allows(
             caller.principal, "own", privileges.table(warehouse.securable, record.name, record.id)
         )
@@ -161,17 +166,14 @@ def _reader(target: TableOrColumn, actor: str, uses: list[UsageRecord]) -> Depen
     )
 
 
-def _view(
-    target: TableOrColumn, view: TableRecord, is_certain: bool, mentioned: list[str] | None
-) -> Dependent:
-    if not is_certain:
-        return Dependent(
-            kind="view", name=format_name(view.name), detail="its SQL could not be read", affected="unknown"
-        )
-    is_affected = target.column is None or mentioned is None or fold_case(target.column.path[0]) in mentioned
-    return Dependent(
-        kind="view", name=format_name(view.name), detail="reads it", affected="yes" if is_affected else "no"
-    )
+def _view(view: DependentView, may_see: Callable[[TableRecord], bool]) -> Dependent:
+    name = format_name(view.record.name)
+    if view.breaks is None:
+        return Dependent(kind="view", name=name, detail="its SQL could not be read", affected="unknown")
+    detail = "reads it"
+    if view.through:
+        detail += f" through {format_name(view.through.name) if may_see(view.through) else 'another view'}"
+    return Dependent(kind="view", name=name, detail=detail, affected="yes" if view.breaks else "no")
 
 
 def _trigger(target: TableOrColumn, trigger: StoredResource) -> Dependent:

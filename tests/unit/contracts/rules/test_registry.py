@@ -8,11 +8,17 @@ from lakepact_contracts.rules import RULES
 from lakepact_contracts.rules.base import Rule
 from lakepact_contracts.rules.registry import register
 from tests.support.services import ROOT
-from tests.unit.contracts.rules import test_data, test_schema, test_values
+from tests.unit.contracts.rules import test_data, test_schema, test_values, test_views
 
 # The catalog's monitoring decides this rule, so its case needs a server. See tests/acceptance/test_workers.py.
 NEEDS_A_SERVER = {"data-late"}
-COVERED_RULES = {*test_schema.COVERED_RULES, *test_values.CASES, *test_data.COVERED_RULES, *NEEDS_A_SERVER}
+COVERED_RULES = {
+    *test_schema.COVERED_RULES,
+    *test_values.CASES,
+    *test_data.COVERED_RULES,
+    *test_views.COVERED_RULES,
+    *NEEDS_A_SERVER,
+}
 
 REFERENCE = (ROOT / "docs/reference/rules.md").read_text(encoding="utf-8")
 DOCUMENTED_RULES = set(re.findall(r"^\| `([a-z-]+)` \|", REFERENCE, re.MULTILINE))

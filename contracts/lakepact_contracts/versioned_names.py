@@ -1,0 +1,142 @@
+"""The names `TABLE__v1`, `TABLE__v2` and so on, which show a table with the columns of one major version."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from lakepact_common.json_types import Json
+from lakepact_common.names import Identifier, format_name
+from lakepact_contracts import renames
+from lakepact_contracts.diff import major_version
+from lakepact_contracts.lifecycle import ContractState
+from lakepact_contracts.model import ColumnPromise, Contract, TablePromises
+from lakepact_iceberg.metadata import read_only_copy
+from lakepact_iceberg.metadata.read_only_copy import ShownColumn
+from lakepact_iceberg.metadata.table import Column, Table
+
+VersionStatus = Literal["in force", "waiting", "ending"]
+
+_VERSIONED = re.compile(r"(.+)__v(0|[1-9][0-9]{0,8})", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class TableVersion:
+    """What one major version of one contract promises about a table."""
+
+    major: int
+    version: str
+    status: VersionStatus
+    until: float | None  # when its name stops working, if that is known
+    promises: TablePromises
+    in_force: TablePromises | None  # it knows the names that an ending version's columns have now
+
+    @property
+    def name(self) -> Identifier:
+        return join(self.promises.name, self.major)
+
+    def find(self, table: Table, promise: ColumnPromise) -> Column | None:
+        if self.status == "ending" and self.in_force:
+            return renames.find(table, renames.new_path(promise.path, self.in_force), self.in_force)
+        return renames.find(table, promise.path, self.promises)
+
+
+def join(name: Identifier, major: int) -> Identifier:
+    return (*name[:-1], f"{name[-1]}__v{major}")
+
+
+def split(name: Identifier) -> tuple[Identifier, int] | None:
+    """Reverses `join`. Returns None for a name of another form."""
+    match = _VERSIONED.fullmatch(name[-1])
+    return ((*name[:-1], match[1]), int(match[2])) if match else None
+
+
+def of_contract(state: ContractState, name: Identifier) -> list[TableVersion]:
+    """Lists the versions of a table that can be read. `state` must be up to date."""
+    if not state.binding:
+        return []
+    in_force, *waiting = state.contracts
+    continues = any(
+        major_version(contract.version) == major_version(in_force.version) and contract.table(name)
+        for contract in waiting
+    )
+    deadline = state.notice.deadline if state.notice and not continues else None
+    candidates: list[tuple[Contract, VersionStatus, float | None]] = [(in_force, "in force", deadline)]
+    candidates += [(contract, "waiting", None) for contract in waiting]
+    candidates += [(former.contract, "ending", former.until) for former in state.former]
+    versions: dict[int, TableVersion] = {}
+    for contract, status, until in candidates:
+        major = major_version(contract.version)
+        if major is not None and major not in versions and (promises := contract.table(name)):
+            versions[major] = TableVersion(
+                major, contract.version, status, until, promises, in_force.table(name)
+            )
+    return sorted(versions.values(), key=lambda version: version.major)
+
+
+def schema(table: Table, versions: Iterable[TableVersion]) -> Json:
+    """Returns the schema under a versioned name. Several contracts may have that major version, and all count."""
+    shown: dict[int, ShownColumn] = {}
+    for version in versions:
+        parents = {promise.path[:-1] for promise in version.promises.columns}
+        for promise in version.promises.columns:
+            if column := version.find(table, promise):
+                whole = promise.path not in parents
+                first = shown.get(column.id) or ShownColumn(
+                    promise.path[-1], _widening(table, column, promise), whole
+                )
+                shown[column.id] = ShownColumn(first.name, first.widened_to, first.whole or whole)
+    return read_only_copy.schema(table, shown)
+
+
+def limitations(state: ContractState, name: Identifier, table: Table) -> Iterator[str]:
+    """Explains what consumers cannot move to before the waiting revision takes effect."""
+    if len(state.contracts) < 2:
+        return
+    in_force, successor = state.contracts
+    old, new = in_force.table(name), successor.table(name)
+    if old is None or new is None or old.columns == new.columns:
+        return
+    subject = format_name(name)
+    waiting = next((version for version in of_contract(state, name) if version.status == "waiting"), None)
+    if table.is_view:
+        yield f"{subject} is a view, and only tables have versioned names. Offer the new columns in a second view."
+    elif waiting is None:
+        yield (
+            f"Version {successor.version} gives {subject} no versioned name of its own, so consumers cannot move "
+            "to its columns during the notice. Give it a new major version, such as "
+            f"{(major_version(in_force.version) or 0) + 1}.0.0."
+        )
+    else:
+        yield from _inexpressible(waiting, table)
+
+
+def _inexpressible(version: TableVersion, table: Table) -> Iterator[str]:
+    versioned = format_name(version.name)
+    absent: set[Identifier] = set()
+    for promise in version.promises.columns:
+        column = version.find(table, promise)
+        if column and (promise.accepts(column.type) or _widening(table, column, promise)):
+            continue
+        absent.add(promise.path)
+        if promise.path[:-1] in absent:
+            continue
+        if column is None:
+            yield (
+                f"{versioned} cannot show column {promise.name!r} until the table has it. A versioned name can only "
+                "rename a column that is declared as renamed, widen one, or leave one out."
+            )
+        else:
+            yield (
+                f"{versioned} cannot show column {promise.name!r} as {' or '.join(promise.types)}, because Iceberg "
+                f"cannot read its {column.type} values as that. It stays {column.type} there until the table is "
+                "rewritten. To avoid downtime, add the new type as another column."
+            )
+
+
+def _widening(table: Table, column: Column, promise: ColumnPromise) -> str | None:
+    """A date's partition values would change with its type."""
+    fields = (field for spec in table.metadata["partition-specs"] for field in spec["fields"])
+    if column.type == "date" and any(field.get("source-id") == column.id for field in fields):
+        return None
+    return promise.widening_of(column.type, table.format_version)
