@@ -11,7 +11,7 @@ def trial(lake):
 
 def test_a_draft_counts_the_commits_that_it_would_have_refused(lake, receiver):
     table = orders.create(lake, 1.0)
-    support = f"[{{channel: alerts, tool: other, url: '{receiver.url}/owner'}}]"
+    support = f"[{{channel: alerts, tool: webhook, url: '{receiver.url}/owner'}}]"
     lake.apply(orders.PROMISED, status="draft", support=support)
     shown = lake.cli("contract", "show", "orders").out
     assert "A draft refuses nothing" in shown
@@ -39,6 +39,6 @@ def test_the_trial_survives_an_edit_of_the_draft_and_ends_when_it_is_put_in_forc
     assert trial(lake) == {("value-too-small", "amount"): 1}
     assert {
         clause["enforcement"] for clause in lake.cli("contract", "show", "orders", "--json").json["clauses"]
-    } == {"none"}
+    } == {"not enforced"}
     lake.apply(looser)
     assert trial(lake) == {}

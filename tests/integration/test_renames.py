@@ -107,13 +107,14 @@ def test_an_undeclared_rename_may_still_be_a_drop_and_an_add(sqlite_server):
 
 def test_unique_and_sql_rules_run_before_the_table_is_altered(sqlite_server):
     lake = sqlite_server
-    orders.create(lake, 1.0, 1.0)
+    table = orders.create(lake, 1.0)
     first, second = WAYS["id"]
     lake.apply(first)
-    rule = "[{type: sql, query: 'SELECT sum(total) FROM {object}', mustBe: 2}]"
+    rule = "[{type: sql, query: 'SELECT sum(total) FROM {object}', mustBeGreaterThan: 0}]"
     lake.apply(second.replace("id: money", "id: money, unique: true"), quality=rule, version="2.0.0")
-    (table,) = ok(lake.manage("POST", "contracts/orders/check", {}))["tables"]
-    states = {check["rule"]: check["state"] for check in table["checks"]}
+    table.append(orders.orders(1.0))
+    (result,) = ok(lake.manage("POST", "contracts/orders/check", {}))["tables"]
+    states = {check["rule"]: check["state"] for check in result["checks"]}
     assert (states["sql-rule"], states["duplicate-values"]) == ("kept", "breached")
 
 
