@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import pytest
 from pyiceberg.exceptions import ForbiddenError
 
-from tests.support.docs import snippet, snippets
+from tests.support.docs import assert_prints, follow, follow_transcript, run, snippet, snippets
 from tests.support.services import ROOT, eventually, free_port
 
 TUTORIAL = "docs/tutorial.md"
@@ -22,26 +22,6 @@ def lake(sqlite_server, monkeypatch):
     monkeypatch.chdir(ROOT)
     monkeypatch.setenv("LAKEPACT_URL", sqlite_server.url)
     return sqlite_server
-
-
-def run(lake, line):
-    result = lake.cli(*shlex.split(line, comments=True)[1:])
-    assert (result.status, result.err) == (0, ""), line
-    return result.out
-
-
-def follow(lake, page, heading):
-    """Runs the commands in the first block under a heading. In a transcript, they start with `$`."""
-    block = snippet(page, heading, lake)
-    commands = re.findall(r"^(?:\$ )?(lakepact .*)$", block, re.MULTILINE)
-    assert commands, heading
-    for command in commands:
-        run(lake, command)
-
-
-def assert_prints(lake, command, output):
-    varying = r"\d{4}-\d\d-\d\dT[\d:.]+Z|(?<=Plan )[0-9a-f]{12}"
-    assert re.sub(varying, "...", run(lake, command)) == re.sub(varying, "...", output)
 
 
 def is_listening(port):
@@ -85,7 +65,7 @@ def test_the_tutorial_can_be_followed(lake, tmp_path):
         assert_prints(lake, command, output)
         eventually(lambda: notice_alert in alerts.read_text())
 
-        assert_prints(lake, *step("Release the contract")[:2])
+        assert_prints(lake, *step("Approve the change")[:2])
         exec(breaking_change, {})
         follow(lake, TUTORIAL, "Review what happened")
 
@@ -118,19 +98,14 @@ def test_the_guides_can_be_followed(lake, tmp_path):
 
 
 def test_the_guide_to_contracts_as_code_can_be_followed(lake, tmp_path, monkeypatch):
-    def follow_transcript(heading):
-        transcript = snippet("docs/guides/contracts-as-code.md", heading, lake)
-        for entry in transcript.split("$ ")[1:]:
-            command, _, output = entry.partition("\n")
-            assert_prints(lake, command, output)
-
+    guide = "docs/guides/contracts-as-code.md"
     exec(snippet(TUTORIAL, "Create a table", lake), {})
     monkeypatch.chdir(shutil.copytree(ROOT / "examples/contracts-as-code", tmp_path / "repository"))
     monkeypatch.setenv("ALERTS_URL", f"{lake.url}/unused")
-    follow_transcript("Lint, plan and apply")
+    follow_transcript(lake, guide, "Lint, plan and apply")
     file = tmp_path / "repository/contracts/orders.odcs.yaml"
     file.write_text(file.read_text().replace("1.0.0", "2.0.0").replace("- {name: amount", "# {name: amount"))
-    follow_transcript("Make a breaking change")
+    follow_transcript(lake, guide, "Make a breaking change")
 
 
 def test_the_guide_to_a_refused_batch_can_be_followed(lake):

@@ -180,7 +180,7 @@ def test_the_plan_says_what_a_versioned_name_cannot_show(sqlite_server, properti
     lake.apply(FIRST)
     lake.step("sign", consumer="finance")
     warnings = ok(lake.manage("POST", "plans", {"source": contract(properties, version=version)}))["warnings"]
-    assert any(warning in text for text in warnings) if warning else warnings == [], warnings
+    assert any(warning in text for text in warnings) if warning else warnings == []
 
 
 def test_the_names_take_the_tables_grants_and_usage_shows_who_reads_which(database_url, provider, tmp_path):

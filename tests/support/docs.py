@@ -1,6 +1,7 @@
 """Reads the code blocks of the docs, so that tests run what readers copy."""
 
 import re
+import shlex
 
 from tests.support.services import ROOT
 
@@ -21,6 +22,36 @@ def snippets(page, heading, lake, **replacements):
 def snippet(page, heading, lake, **replacements):
     """Returns the first code block after a heading."""
     return snippets(page, heading, lake, **replacements)[0]
+
+
+def run(lake, line):
+    """Runs a `lakepact` command that must succeed."""
+    result = lake.cli(*shlex.split(line, comments=True)[1:])
+    assert (result.status, result.err) == (0, ""), line
+    return result.out
+
+
+def follow(lake, page, heading, block=0):
+    """Runs the commands in a block under a heading. In a transcript, they start with `$`."""
+    commands = re.findall(r"^(?:\$ )?(lakepact .*)$", snippets(page, heading, lake)[block], re.MULTILINE)
+    assert commands, heading
+    for command in commands:
+        run(lake, command)
+
+
+def assert_prints(lake, command, output):
+    varying = r"\d{4}-\d\d-\d\dT[\d:.]+Z|(?:(?<=Plan )|(?<=Plan: ))[0-9a-f]{12}"
+    printed = run(lake, command)
+    assert re.sub(varying, "...", printed) == re.sub(varying, "...", output), printed
+
+
+def follow_transcript(lake, page, heading, block=0):
+    """Runs the commands in a transcript, and compares what each prints."""
+    entries = snippets(page, heading, lake)[block].split("$ ")[1:]
+    assert entries, heading
+    for entry in entries:
+        command, _, output = entry.partition("\n")
+        assert_prints(lake, command, output)
 
 
 def prose(path):

@@ -6,7 +6,7 @@ from lakepact_catalog.commit.rebuilds import CLIENT_PURGE_WARNING
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.names import Identifier, format_name
-from lakepact_contracts import likely_renames, renames, rules
+from lakepact_contracts import alterations, likely_renames, renames, rules
 from lakepact_contracts.checks import sql_checks
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.diff import needing_proof, removed_promises, was_forbidden_by
@@ -20,6 +20,8 @@ from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
 
 WITHHELD = "withheld"  # in place of a rule's name, for a caller who may not know which one the data fails
+_NOT_YET_CHANGED = "The table has yet to be changed."
+_CHANGE_LATER = "Change the table once this revision is in force."
 
 
 @dataclass
@@ -116,15 +118,21 @@ class ContractValidation:
                 violations += failed
                 for violation in unproven:
                     self._warn(f"{violation.detail} A worker will check it.")
+            # Like a rename, a widening is an ordinary step of a migration. The contract's state lists its ALTER.
+            widenings = {
+                (TypeMismatch.name, alteration.column)
+                for alteration in alterations.outstanding(promises, table)
+                if alteration.kind == "widen"
+            }
             for violation in violations:
                 message = f"{violation.description} does not meet the contract [{violation.rule}]. {violation.detail}"
                 message = message.rstrip()
+                is_waited_for = (violation.rule, violation.path) in waited_for
                 if self.contract.status == "draft":
                     self._warn(message)
-                elif (violation.rule, violation.path) in waited_for:
-                    self._warn(f"{message} The table has yet to be changed.")
-                elif was_forbidden_by(violation, promises, removed):
-                    self._warn(f"{message} Change the table once this revision is in force.")
+                elif is_waited_for or was_forbidden_by(violation, promises, removed):
+                    if (violation.rule, format_name(violation.path)) not in widenings:
+                        self._warn(f"{message} {_NOT_YET_CHANGED if is_waited_for else _CHANGE_LATER}")
                 else:
                     if violation.rule in rules.VALUE_RULES:
                         message += " To bind only new rows, add the term `existingData: ignore`."
