@@ -57,9 +57,9 @@ class Notice:
 
 @dataclass(frozen=True, slots=True)
 class FormerVersion:
-    """A major version that has given way, and whose versioned name a signer has not had its full notice to leave."""
+    """A major version that has given way or was withdrawn, and whose versioned name readers need time to leave."""
 
-    contract: Contract
+    contract: Contract  # its renames lead back to the version that stayed in force, if it was withdrawn
     until: float
 
 
@@ -191,10 +191,10 @@ def terminate(state: ContractState, now: float) -> ContractState:
     return state if state.standing == "retired" else _give_notice(state, None, now)
 
 
-def withdraw(state: ContractState) -> ContractState:
+def withdraw(state: ContractState, now: float) -> ContractState:
     if state.notice is None:
         raise TransitionError(f"No notice is running on contract {quote(state.contract.id)}.")
-    return replace(state, notice=None)
+    return replace(state, notice=None, former=_with_withdrawn(state, None, now))
 
 
 def sign(state: ContractState, signature: Signature) -> ContractState:
@@ -329,7 +329,26 @@ def _give_notice(state: ContractState, successor: Contract | None, now: float) -
         notice = replace(current, successor=successor)  # no further promise is removed, so the deadline stays
     else:
         notice = Notice(now, now + state.contract.notice_period, successor)
-    return as_of(_end_notice_if_released(replace(state, notice=notice)), now)
+    state = replace(state, notice=notice, former=_with_withdrawn(state, successor, now))
+    return as_of(_end_notice_if_released(state), now)
+
+
+def _with_withdrawn(
+    state: ContractState, replacement: Contract | None, now: float
+) -> tuple[FormerVersion, ...]:
+    """Consumers are asked to move to the waiting version's name, so it gets notice too when it is withdrawn."""
+    if len(state.contracts) < 2:
+        return state.former
+    in_force, waiting = state.contracts
+    major = major_version(waiting.version)
+    if major in (None, major_version(in_force.version), replacement and major_version(replacement.version)):
+        return state.former
+    withdrawn = FormerVersion(renames.only_since(in_force, waiting), now + in_force.notice_period)
+    return (*_other_than(major, state.former), withdrawn)
+
+
+def _other_than(major: int | None, former: tuple[FormerVersion, ...]) -> list[FormerVersion]:
+    return [version for version in former if major_version(version.contract.version) != major]
 
 
 def _end_notice_if_released(state: ContractState) -> ContractState:
@@ -343,11 +362,11 @@ def _apply_successor(state: ContractState, notice: Notice) -> ContractState:
     if successor is None:
         return ContractState(state.contract, "retired")
     major = major_version(successor.version)
-    former = [version for version in state.former if major_version(version.contract.version) != major]
+    former = _other_than(major, state.former)
     # A signer whose columns stay is not waited for, and may still be reading them under the old versioned name.
     all_approved = set(state.signers) <= set(notice.released)
     if state.binding and major_version(state.contract.version) != major and not all_approved:
-        former.append(FormerVersion(state.contract, notice.deadline))
+        former.append(FormerVersion(renames.only_since(state.contract, state.contract), notice.deadline))
     signatures = tuple(_follow_renames(signature, successor) for signature in state.signatures)
     return replace(state, contract=successor, notice=None, signatures=signatures, former=tuple(former))
 

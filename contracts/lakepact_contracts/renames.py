@@ -116,6 +116,24 @@ def inherited(old: TablePromises, new: TablePromises) -> Iterator[Rename]:
             yield replace(rename, path=path)
 
 
+def only_since(old: Contract, new: Contract) -> Contract:
+    """Returns `new` with only the declared renames of columns that `old` promises."""
+    tables = []
+    for promises in new.tables:
+        earlier = old.table(promises.name)
+        carried = set(inherited(earlier, promises) if earlier else ())
+        tables.append(
+            replace(promises, renames=tuple(item for item in declared(promises) if item not in carried))
+        )
+    return replace(new, tables=tuple(tables))
+
+
+def old_path(path: Identifier, promises: TablePromises) -> Identifier:
+    """Reverses `new_path`, as far as each part's latest rename."""
+    former = {rename.path: rename.former for rename in reversed(promises.renames)}
+    return tuple(former.get(path[:length], part) for length, part in enumerate(path, 1))
+
+
 def signed_columns(columns: tuple[Identifier, ...], contract: Contract) -> tuple[Identifier, ...]:
     """Returns the names that the contract has for the columns of a signature."""
     if not any(table.renames for table in contract.tables):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lakepact_common.json_types import Json
-from lakepact_common.names import Identifier, format_name
+from lakepact_common.names import Identifier, fold_path, format_name
 from lakepact_contracts import renames
 from lakepact_contracts.diff import major_version
 from lakepact_contracts.lifecycle import ContractState
@@ -37,7 +37,8 @@ class TableVersion:
 
     def find(self, table: Table, promise: ColumnPromise) -> Column | None:
         if self.status == "ending" and self.in_force:
-            return renames.find(table, renames.new_path(promise.path, self.in_force), self.in_force)
+            path = renames.new_path(renames.old_path(promise.path, self.promises), self.in_force)
+            return renames.find(table, path, self.in_force)
         return renames.find(table, promise.path, self.promises)
 
 
@@ -109,6 +110,21 @@ def limitations(state: ContractState, name: Identifier, table: Table) -> Iterato
         )
     else:
         yield from _inexpressible(waiting, table)
+
+
+def losses(before: ContractState, after: ContractState, name: Identifier) -> Iterator[str]:
+    """Warns if a file replaces the waiting revision, and takes columns from the name that they share."""
+    later = {version.major: version.promises for version in of_contract(after, name)}
+    for version in of_contract(before, name):
+        if version.status == "waiting" and version.major in later:
+            kept = {fold_path(column.path) for column in later[version.major].columns}
+            if lost := [
+                repr(item.name) for item in version.promises.columns if fold_path(item.path) not in kept
+            ]:
+                yield (
+                    f"Readers who have moved to {format_name(version.name)} lose {', '.join(lost)} at once. "
+                    "To give them notice, use a new major version."
+                )
 
 
 def _inexpressible(version: TableVersion, table: Table) -> Iterator[str]:

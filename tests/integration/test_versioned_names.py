@@ -139,14 +139,38 @@ def test_a_real_table_of_that_name_wins(sqlite_server):
     assert read(lake, V2) == new(1, 2)
 
 
-def test_a_name_ends_with_its_revision_and_with_its_contract(sqlite_server):
+@pytest.mark.parametrize("how", ["withdraw", "replace"])
+def test_those_who_moved_early_get_notice_when_the_revision_is_cancelled(sqlite_server, how):
+    lake = sqlite_server
+    table = under_notice(lake)
+    lake.clock.ahead = 6 * DAY
+    if how == "withdraw":
+        lake.step("withdraw")
+    else:
+        lake.apply(FIRST.replace("amount", "gross"), version="3.0.0")
+        lake.step("approve", consumer="finance")
+        table.update_schema().rename_column("amount", "gross").commit()
+    lake.clock.ahead = 12 * DAY
+    assert names(lake)[V2] == "ending"
+    assert read(lake, V2) == new(1, 2)
+    lake.clock.ahead = 14 * DAY
+    assert not lake.catalog.table_exists(V2)
+
+
+def test_the_names_end_with_the_contract(sqlite_server):
     lake = sqlite_server
     under_notice(lake)
-    lake.step("withdraw")
-    assert (lake.catalog.table_exists(V1), lake.catalog.table_exists(V2)) == (True, False)
     lake.step("terminate")
-    lake.clock.ahead = 8 * DAY
-    assert not lake.catalog.table_exists(V1)
+    assert names(lake) == {V1: "in force", V2: "ending"}
+    lake.step("approve", consumer="finance")
+    assert not any(map(lake.catalog.table_exists, (V1, V2)))
+
+
+def test_the_plan_warns_of_a_column_that_a_waiting_name_would_lose(sqlite_server):
+    under_notice(sqlite_server)
+    source = contract(FIRST.replace("amount", "gross"), version="2.1.0")
+    warnings = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
+    assert any(f"moved to {V2} lose 'total', 'buyer.country' at once" in text for text in warnings)
 
 
 def test_the_old_name_lasts_the_whole_notice_for_a_signer_who_was_not_asked(sqlite_server):

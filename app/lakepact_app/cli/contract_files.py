@@ -58,7 +58,9 @@ def lint(
         if contract and format is Format.TEXT:
             echo(f"Contract {contract.id!r} {contract.version} ({contract.status}) is valid.")
             if contract.status == "draft":
-                echo("A draft refuses nothing. Its clauses are enforced as below once it has `status: active`.")
+                echo(
+                    "A draft refuses nothing. Its clauses are enforced as below once it has `status: active`."
+                )
             diagnostics.print_clauses(clauses)
     if format is Format.JSON:
         output.dump(results if len(files) > 1 else results[0])

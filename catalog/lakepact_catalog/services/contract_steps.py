@@ -65,7 +65,7 @@ def terminate(contract_id: str, reason: str | None = None) -> Transition:
 
 
 def withdraw(contract_id: str) -> Transition:
-    return Transition(contract_id, lambda state, _: lifecycle.withdraw(state), "reinstated")
+    return Transition(contract_id, lifecycle.withdraw, "reinstated")
 
 
 def reject(contract_id: str) -> Transition:

@@ -39,6 +39,8 @@ class DependencyWarnings:
         yield from versioned_names.limitations(after, record.name, table)
         if table.is_view:
             yield from self._about_view(after, record)
+        elif before:
+            yield from versioned_names.losses(before, after, record.name)
         if before and before.binding and (old := before.contract.table(record.name)):
             promises = new.table(record.name)
             ending = major_version(before.contract.version)

@@ -52,15 +52,15 @@ def test_dismissing_a_signer_weakens():
 
 def test_cancelling_a_waiting_revision_weakens_only_if_it_adds_a_promise():
     looser = revise(minimum=-1, version="2.0.0")(SIGNED)
-    assert weakening.describe(looser, lifecycle.withdraw(looser)) is None
+    assert weakening.describe(looser, lifecycle.withdraw(looser, 0)) is None
     mixed = revise(NOTE, version="2.0.0")(SIGNED)
-    assert "note: the column" in weakening.describe(mixed, lifecycle.withdraw(mixed))
+    assert "note: the column" in weakening.describe(mixed, lifecycle.withdraw(mixed, 0))
     assert "note: the column" in weakening.describe(mixed, revise("", version="3.0.0")(mixed))
     assert weakening.describe(mixed, revise(NOTE, minimum=1, version="2.1.0")(mixed)) is None
 
 
 def test_withdrawing_a_termination_and_editing_a_draft_do_not_weaken():
     ending = lifecycle.terminate(SIGNED, 0)
-    assert weakening.describe(ending, lifecycle.withdraw(ending)) is None
+    assert weakening.describe(ending, lifecycle.withdraw(ending, 0)) is None
     draft = ContractState(version(ID, status="draft"))
     assert weakening.describe(draft, revise("", status="draft")(draft)) is None
