@@ -83,13 +83,20 @@ def find(table: Table, path: Identifier, promises: TablePromises) -> Column | No
 
 
 def outstanding(promises: TablePromises, table: Table | None) -> TablePromises:
-    """Keeps only the renames that the table has yet to make, so that a table cannot go back to an old name."""
-    kept = (
-        rename
-        for rename in promises.renames
-        if table and path_in(table, rename.path, promises.renames)[-1] == rename.former
-    )
-    return replace(promises, renames=tuple(kept)) if promises.renames else promises
+    """Keeps the renames that the table has yet to make, so that it can catch up but not go back to an old name."""
+    if not promises.renames:
+        return promises
+    if table is None:
+        return replace(promises, renames=())
+    kept = []
+    reached: set[Identifier] = set()
+    for rename in promises.renames:  # each column's latest rename comes first
+        present = path_in(table, rename.path, promises.renames)[-1]
+        if present != rename.path[-1] and rename.path not in reached:
+            kept.append(rename)
+        if present == rename.former:
+            reached.add(rename.path)
+    return replace(promises, renames=tuple(kept))
 
 
 def with_paths(promises: TablePromises, convert: Callable[[Identifier], Identifier]) -> TablePromises:

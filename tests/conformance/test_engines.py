@@ -9,7 +9,7 @@ import pytest
 import trino
 from pyspark.sql import SparkSession
 
-from tests.support import identity
+from tests.support import identity, migration
 from tests.support.appends import append_each
 from tests.support.docs import snippet
 from tests.support.lakes import TestServer, ok
@@ -384,3 +384,13 @@ def test_sparks_incremental_read_of_a_published_branch_gives_its_net_result(lake
     assert deleted_data_files > 0
     assert spark(f"SELECT count(*) FROM {table}.snapshots") == [(1,)]
     assert read(spark, table) == [(1, 1), (2, 5)]
+
+
+def test_no_query_fails_while_a_column_is_renamed_and_another_is_widened(lake, spark, trino_sql, monkeypatch):
+    """Spark reads the view, because this release of Trino has no views in a REST catalog."""
+    monkeypatch.setenv("LAKEPACT_WAREHOUSE", lake.warehouse)
+
+    def reader(engine):
+        return lambda name, columns: engine(f"SELECT {', '.join(columns)} FROM {name}")
+
+    migration.follow_guide(lake, spark, finance=reader(spark), ml=reader(trino_sql), view=reader(spark))

@@ -130,3 +130,15 @@ def test_applying_the_same_revision_again_changes_nothing_at_any_stage(sqlite_se
         step()
         result = ok(lake.manage("POST", "contracts", source))
         assert (result["changed"], result["warnings"]) == (False, [])
+
+
+def test_the_table_can_catch_up_while_a_further_rename_is_waiting(sqlite_server):
+    lake = sqlite_server
+    table, _ = under_notice(lake, "id")
+    lake.step("approve", consumer="finance")
+    lake.apply(WAYS["id"][1].replace("total", "gross"), version="3.0.0")
+    table.update_schema().rename_column("amount", "total").commit()
+    assert_only_negative_values_are_refused(table)
+    for name in ("amount", "gross"):
+        with pytest.raises(ForbiddenError, match="column-renamed"):
+            table.update_schema().rename_column("total", name).commit()

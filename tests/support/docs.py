@@ -40,9 +40,13 @@ def follow(lake, page, heading, block=0):
 
 
 def assert_prints(lake, command, output):
+    """In a terminal, warnings come between the other lines. They go to standard error."""
     varying = r"\d{4}-\d\d-\d\dT[\d:.]+Z|(?:(?<=Plan )|(?<=Plan: ))[0-9a-f]{12}"
-    printed = run(lake, command)
-    assert re.sub(varying, "...", printed) == re.sub(varying, "...", output), printed
+    result = lake.cli(*shlex.split(command, comments=True)[1:])
+    shown, out, err = (re.sub(varying, "...", text).splitlines() for text in (output, result.out, result.err))
+    warnings = [line for line in shown if ": warning: " in line]
+    expected = (0, [line for line in shown if line not in warnings], warnings)
+    assert (result.status, out, err) == expected, result.out + result.err
 
 
 def follow_transcript(lake, page, heading, block=0):

@@ -56,14 +56,15 @@ class ColumnChange:
 
     @property
     def is_renamed_away(self) -> bool:
-        """True if the field has a new name, other than the one that the contract has renamed it to."""
+        """True if the field has a new name, other than one that the contract has renamed it to."""
         if self.new is None or self.new.path == self.old.path:
             return False
         if len(self.new.path) != len(self.old.path):
             return True
+        is_found = self.named is not None and self.named.id == self.new.id
         return any(
-            new != old and not (fold_case(new) == fold_case(promised) != fold_case(old))
-            for old, new, promised in zip(self.old.path, self.new.path, self.promise.path, strict=True)
+            new != old and (not is_found or fold_case(new) == fold_case(old))
+            for old, new in zip(self.old.path, self.new.path, strict=True)
         )
 
     @property
