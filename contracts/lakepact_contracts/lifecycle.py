@@ -203,9 +203,8 @@ def sign(state: ContractState, signature: Signature) -> ContractState:
     if state.standing != "accepted":
         raise TransitionError(f"Contract {quote(contract.id)} is {state.stage}, so it cannot be signed.")
     earlier = signature_of(state, signature.consumer)
-    signature = _follow_renames(
-        signature, contract
-    )  # a file may still have the name that was signed at first
+    # A file may still have the name that was signed at first.
+    signature = _follow_renames(signature, contract)
     promised = [promise for version in state.contracts for promise in _promised_columns(version)]
     for column in signature.columns:
         was_signed = earlier is not None and column in earlier.columns

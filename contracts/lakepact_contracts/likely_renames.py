@@ -10,7 +10,7 @@ from dataclasses import replace
 from lakepact_common.names import Identifier, fold_path
 from lakepact_contracts import renames
 from lakepact_contracts.diff import implied_values
-from lakepact_contracts.model import ColumnPromise, Rename, TablePromises, ValuePromise
+from lakepact_contracts.model import ColumnPromise, ColumnRename, TablePromises, ValuePromise
 from lakepact_iceberg.metadata.table import Table, promotes
 
 
@@ -22,7 +22,7 @@ def add(old: TablePromises, new: TablePromises, table: Table) -> TablePromises:
         before = _values_within(earlier, gone.path, column.path)
         after = _values_within(new, column.path, column.path)
         in_both = (*implied_values(after, before, new), *implied_values(before, after, new))
-        likely.append(Rename(column.path, gone.path[-1], False, tuple(dict.fromkeys(in_both))))
+        likely.append(ColumnRename(column.path, gone.path[-1], False, tuple(dict.fromkeys(in_both))))
     for rename in renames.inherited(old, new):
         if not rename.declared:
             kept = tuple(implied_values(rename.kept_values, new.values, new))

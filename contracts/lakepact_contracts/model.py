@@ -154,7 +154,7 @@ class SqlPromise:
 
 
 @dataclass(frozen=True, slots=True)
-class Rename:
+class ColumnRename:
     """A promised column had another name in an earlier version, and the table may still use that name."""
 
     path: Identifier
@@ -183,7 +183,7 @@ class TablePromises:
     quarantine: bool = False  # whether a batch's failing rows are set aside, and the others committed
     quarantine_retention: float = DEFAULT_QUARANTINE_RETENTION
     ignore_existing_data: bool = False
-    renames: tuple[Rename, ...] = field(
+    renames: tuple[ColumnRename, ...] = field(
         default=(), compare=False
     )  # set when the file is applied, newest first
 

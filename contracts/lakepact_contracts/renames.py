@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name, overlap
-from lakepact_contracts.model import ColumnPromise, Contract, Rename, TablePromises
+from lakepact_contracts.model import ColumnPromise, ColumnRename, Contract, TablePromises
 from lakepact_iceberg.metadata.table import Column, Table
 
 
@@ -62,7 +62,7 @@ def new_path(path: Identifier, promises: TablePromises, declared_only: bool = Tr
     return result
 
 
-def path_in(table: Table, path: Identifier, renames: Sequence[Rename]) -> Identifier:
+def path_in(table: Table, path: Identifier, renames: Sequence[ColumnRename]) -> Identifier:
     """Returns the name that a promised column has in the table, which is a former one until the table is altered."""
     if not renames:
         return path
@@ -73,7 +73,7 @@ def path_in(table: Table, path: Identifier, renames: Sequence[Rename]) -> Identi
     return result
 
 
-def declared(promises: TablePromises) -> list[Rename]:
+def declared(promises: TablePromises) -> list[ColumnRename]:
     return [rename for rename in promises.renames if rename.declared]
 
 
@@ -114,7 +114,7 @@ def in_new_names(old: TablePromises, new: TablePromises) -> TablePromises:
     return with_paths(old, lambda path: new_path(path, new)) if new.renames else old
 
 
-def inherited(old: TablePromises, new: TablePromises) -> Iterator[Rename]:
+def inherited(old: TablePromises, new: TablePromises) -> Iterator[ColumnRename]:
     """Yields the renames of `old` that `new` still needs, as the table may be several versions behind."""
     promised = {fold_path(column.path): column.path for column in new.columns}
     for rename in old.renames:
@@ -170,7 +170,7 @@ def _link_table(old: TablePromises, new: TablePromises) -> TablePromises:
         children.setdefault(fold_path(column.path[:-1]), []).append(column)
     old_paths = {fold_path(column.path) for column in old.columns}
     former_paths: dict[Identifier, Identifier] = {(): ()}
-    found: dict[Rename, None] = {}
+    found: dict[ColumnRename, None] = {}
     for column in new.columns:  # parents come first
         parent, former_parent = column.path[:-1], former_paths[column.path[:-1]]
         former_paths[column.path] = (*former_parent, fold_case(column.path[-1]))
@@ -184,7 +184,7 @@ def _link_table(old: TablePromises, new: TablePromises) -> TablePromises:
         if source := _declared_source(column, freed):
             children[former_parent].remove(source)
             former_paths[column.path] = fold_path(source.path)
-            found[Rename(column.path, source.path[-1])] = None
+            found[ColumnRename(column.path, source.path[-1])] = None
     carried = [rename for rename in inherited(old, replace(new, renames=tuple(found))) if rename.declared]
     return replace(new, renames=tuple(dict.fromkeys([*found, *carried, *new.renames])))
 

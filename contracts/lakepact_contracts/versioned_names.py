@@ -21,7 +21,7 @@ _VERSIONED = re.compile(r"(.+)__v(0|[1-9][0-9]{0,8})", re.IGNORECASE | re.DOTALL
 
 
 @dataclass(frozen=True, slots=True)
-class TableVersion:
+class MajorVersion:
     """What one major version of one contract promises about a table."""
 
     major: int
@@ -52,7 +52,7 @@ def split(name: Identifier) -> tuple[Identifier, int] | None:
     return ((*name[:-1], match[1]), int(match[2])) if match else None
 
 
-def of_contract(state: ContractState, name: Identifier) -> list[TableVersion]:
+def of_contract(state: ContractState, name: Identifier) -> list[MajorVersion]:
     """Lists the versions of a table that can be read. `state` must be up to date."""
     if not state.binding:
         return []
@@ -65,17 +65,17 @@ def of_contract(state: ContractState, name: Identifier) -> list[TableVersion]:
     candidates: list[tuple[Contract, VersionStatus, float | None]] = [(in_force, "in force", deadline)]
     candidates += [(contract, "waiting", None) for contract in waiting]
     candidates += [(former.contract, "ending", former.until) for former in state.former]
-    versions: dict[int, TableVersion] = {}
+    versions: dict[int, MajorVersion] = {}
     for contract, status, until in candidates:
         major = major_version(contract.version)
         if major is not None and major not in versions and (promises := contract.table(name)):
-            versions[major] = TableVersion(
+            versions[major] = MajorVersion(
                 major, contract.version, status, until, promises, in_force.table(name)
             )
     return sorted(versions.values(), key=lambda version: version.major)
 
 
-def schema(table: Table, versions: Iterable[TableVersion]) -> Json:
+def schema(table: Table, versions: Iterable[MajorVersion]) -> Json:
     """Returns the schema under a versioned name. Several contracts may have that major version, and all count."""
     shown: dict[int, ShownColumn] = {}
     for version in versions:
@@ -127,7 +127,7 @@ def losses(before: ContractState, after: ContractState, name: Identifier) -> Ite
                 )
 
 
-def _inexpressible(version: TableVersion, table: Table) -> Iterator[str]:
+def _inexpressible(version: MajorVersion, table: Table) -> Iterator[str]:
     versioned = format_name(version.name)
     absent: set[Identifier] = set()
     for promise in version.promises.columns:

@@ -16,7 +16,7 @@ from lakepact_common.errors import CatalogError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_contracts import lifecycle, versioned_names
-from lakepact_contracts.versioned_names import TableVersion
+from lakepact_contracts.versioned_names import MajorVersion
 from lakepact_iceberg.metadata import read_only_copy
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 from lakepact_iceberg.metadata.table import Table
@@ -32,7 +32,7 @@ _TIDY_SECONDS = 600
 class VersionedTable:
     record: TableRecord  # of the table itself
     major: int
-    versions: list[TableVersion]  # of every major version that can be read
+    versions: list[MajorVersion]  # of every major version that can be read
 
     @property
     def exists(self) -> bool:

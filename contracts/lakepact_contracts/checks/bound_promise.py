@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lakepact_contracts import renames
-from lakepact_contracts.model import Rename, TablePromises, ValuePromise
+from lakepact_contracts.model import ColumnRename, TablePromises, ValuePromise
 from lakepact_contracts.rules import VALUE_RULES
 from lakepact_contracts.rules.base import ValueRule
 from lakepact_iceberg.metadata.schemas import NESTED, column_ancestors
@@ -24,11 +24,11 @@ class BoundPromise:
     # A column whose null count is an upper bound on this column's.
     null_count_column: Column | None = field(compare=False)
     as_written: ValuePromise = field(compare=False)
-    followed: Sequence[Rename] = field(compare=False)
+    followed: Sequence[ColumnRename] = field(compare=False)
 
     @classmethod
     def of(
-        cls, as_written: ValuePromise, table: Table, followed: Sequence[Rename] = ()
+        cls, as_written: ValuePromise, table: Table, followed: Sequence[ColumnRename] = ()
     ) -> "BoundPromise | None":
         """Returns None if the column is missing or has an unsuitable type. The schema rules report both."""
         promise = as_written
@@ -73,7 +73,7 @@ class BoundPromise:
 
 def bind_all(promises: TablePromises, table: Table) -> list[BoundPromise]:
     """A promise follows a declared rename. Across a likely one, only those that both versions make do."""
-    followed: dict[ValuePromise, Sequence[Rename]] = dict.fromkeys(
+    followed: dict[ValuePromise, Sequence[ColumnRename]] = dict.fromkeys(
         promises.values, renames.declared(promises)
     )
     for rename in promises.renames:

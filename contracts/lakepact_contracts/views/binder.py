@@ -33,7 +33,7 @@ _NILADIC = {"user", "current_user", "session_user", "current_catalog", "current_
 
 
 @dataclass(frozen=True, slots=True)
-class Problem:
+class ViewProblem:
     """A reason why an engine would fail on a view."""
 
     kind: ProblemKind
@@ -91,7 +91,7 @@ class Binder:
     """`find` returns the table or view that a reference names, or None if that is not known."""
 
     def __init__(self, find: Callable[[exp.Table], Table | None]) -> None:
-        self.problems: set[Problem] = set()
+        self.problems: set[ViewProblem] = set()
         self._find = find
         self._expanded = 0
 
@@ -333,7 +333,7 @@ class Binder:
         self._report("column", path, text, certain and not is_built_in)
 
     def _report(self, kind: ProblemKind, name: Identifier, text: str, certain: bool = True) -> None:
-        self.problems.add(Problem(kind, fold_path(name), text, certain))
+        self.problems.add(ViewProblem(kind, fold_path(name), text, certain))
 
     def _count(self, columns: int) -> None:
         self._expanded += columns

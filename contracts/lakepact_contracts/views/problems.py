@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name
-from lakepact_contracts.views.binder import Binder, Origin, Problem, Relation
+from lakepact_contracts.views.binder import Binder, Origin, Relation, ViewProblem
 from lakepact_contracts.views.definition import ViewDefinition
 from lakepact_iceberg.metadata.table import Column, Table, promotes
 
@@ -21,7 +21,7 @@ _FAMILIES = {
 
 @dataclass(slots=True)
 class Analysis:
-    problems: set[Problem] = field(default_factory=set)
+    problems: set[ViewProblem] = field(default_factory=set)
     # For each table or view that it reads, by the name that it uses: the name in the catalog, if that exists.
     sources: dict[Identifier, Identifier | None] = field(default_factory=dict)
     unreadable: str = ""
@@ -39,7 +39,7 @@ def analyse(definition: ViewDefinition, catalog: Catalog) -> Analysis:
         for name in candidates[:1]:
             analysis.sources[name] = None
             text = f"reads {format_name(name)}, which does not exist"
-            analysis.problems.add(Problem("table", fold_path(name), text, certain=False))
+            analysis.problems.add(ViewProblem("table", fold_path(name), text, certain=False))
         return None
 
     for query in definition.queries:
@@ -53,7 +53,7 @@ def analyse(definition: ViewDefinition, catalog: Catalog) -> Analysis:
     return analysis
 
 
-def new_problems(definition: ViewDefinition, before: Catalog, after: Catalog) -> list[Problem]:
+def new_problems(definition: ViewDefinition, before: Catalog, after: Catalog) -> list[ViewProblem]:
     """Returns what a change of its tables breaks in a view, with one problem for each name."""
     found = analyse(definition, after).problems - analyse(definition, before).problems
     missing_tables = [problem for problem in found if problem.kind == "table"]
@@ -61,7 +61,7 @@ def new_problems(definition: ViewDefinition, before: Catalog, after: Catalog) ->
     return [by_name[key] for key in sorted(by_name)]
 
 
-def _output_problems(definition: ViewDefinition, result: Relation) -> Iterator[Problem]:
+def _output_problems(definition: ViewDefinition, result: Relation) -> Iterator[ViewProblem]:
     """Spark and Trino store a view's schema, and fail once its query no longer gives columns that fit it."""
     view = definition.view
     declared = [column for column in view.columns.values() if column.parent is None]
@@ -77,7 +77,7 @@ def _output_problems(definition: ViewDefinition, result: Relation) -> Iterator[P
         for name in names:
             if name not in by_name:
                 certain = is_short or not (result.is_open or "" in by_name)
-                yield Problem(
+                yield ViewProblem(
                     "column", (name,), f"has a column {name!r} that its query no longer gives", certain
                 )
     for column, output in pairs:
@@ -85,7 +85,7 @@ def _output_problems(definition: ViewDefinition, result: Relation) -> Iterator[P
             yield from _type_problems(view, column, origin)
 
 
-def _type_problems(view: Table, declared: Column, origin: Origin) -> Iterator[Problem]:
+def _type_problems(view: Table, declared: Column, origin: Origin) -> Iterator[ViewProblem]:
     source = origin.column
     families = (_family(declared), _family(source))
     is_narrower = (
@@ -94,7 +94,7 @@ def _type_problems(view: Table, declared: Column, origin: Origin) -> Iterator[Pr
     is_other_family = origin.unchanged and all(families) and families[0] not in (families[1], "string")
     if is_narrower or is_other_family:
         text = f"declares {declared.name!r} as {declared.type}, but reads it from {source.name!r}, which is {source.type}"
-        yield Problem("type", fold_path(source.path), text)
+        yield ViewProblem("type", fold_path(source.path), text)
     elif declared.type == source.type and declared.type in ("struct", "list", "map"):
         for member in view.columns.values():
             if member.parent == declared.id:
@@ -103,7 +103,7 @@ def _type_problems(view: Table, declared: Column, origin: Origin) -> Iterator[Pr
                     yield from _type_problems(view, member, Origin(origin.table, found, origin.unchanged))
                 else:
                     text = f"reads a column {format_name(path)!r} that does not exist"
-                    yield Problem("column", fold_path(path), text, origin.unchanged)
+                    yield ViewProblem("column", fold_path(path), text, origin.unchanged)
 
 
 def _family(column: Column) -> str | None:

@@ -86,7 +86,12 @@ TRANSITIONS = {
         "again-keeps-the-deadline": (ENDING, (TOMORROW,), ENDING),
     },
     "withdraw": {
-        "removes-the-notice": (ENDING, (), SIGNED),
+        "removes-the-notice": (ENDING, (NOW,), SIGNED),
+        "gives-notice-on-the-waiting-name": (
+            REVISING,
+            (TOMORROW,),
+            replace(SIGNED, former=(FormerVersion(WITHOUT_C, DEADLINE + DAY),)),
+        ),
     },
     "sign": {
         "first-time": (UNSIGNED, (MARKETING,), ONLY_MARKETING),
@@ -147,7 +152,7 @@ REFUSALS = {
         "removal-while-ending": (ENDING, (WITHOUT_C, NOW), "is being terminated"),
     },
     "withdraw": {
-        "no-notice": (SIGNED, (), "No notice is running"),
+        "no-notice": (SIGNED, (NOW,), "No notice is running"),
     },
     "sign": {
         "retired-contract": (RETIRED, (FINANCE,), "cannot be signed"),
