@@ -183,9 +183,8 @@ class TablePromises:
     quarantine: bool = False  # whether a batch's failing rows are set aside, and the others committed
     quarantine_retention: float = DEFAULT_QUARANTINE_RETENTION
     ignore_existing_data: bool = False
-    renames: tuple[ColumnRename, ...] = field(
-        default=(), compare=False
-    )  # set when the file is applied, newest first
+    # These are set when the file is applied, with the newest first.
+    renames: tuple[ColumnRename, ...] = field(default=(), compare=False)
 
     @property
     def about_data(self) -> bool:

@@ -59,6 +59,20 @@ def test_a_column_that_only_a_filter_uses_is_protected_and_the_others_are_free(l
     ok(lake.commit(new_schema(ORDERS["fields"][:1])))
 
 
+def test_a_view_with_a_contract_can_itself_be_replaced_renamed_dropped_and_created(lake):
+    lake.create()
+    signed_view(lake)
+    ok(replace_view(lake, VIEW, "SELECT order_id, note FROM sales.orders", order_id="long", note="string"))
+    assert violated_rules(lake.commit(without("note"))) == ["view-broken"]
+    lake.step("override", "big", reason="A move.")
+    ok(lake.rename(VIEW, "reports.moved", "views"))
+    ok(lake.rename("reports.moved", VIEW, "views"))
+    lake.step("override", "big", reason="A fresh start.")
+    ok(lake.iceberg("DELETE", lake.path(VIEW, "views")))
+    create_view(lake, VIEW, SQL, order_id="long")
+    assert violated_rules(lake.commit(without("amount"))) == ["view-broken"]
+
+
 def test_a_view_is_protected_through_other_views_and_from_them(sqlite_server):
     lake = sqlite_server
     lake.create()

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
+from sqlalchemy import Connection
 
 from lakepact_catalog.auth.view_access import ViewAccess
 from lakepact_catalog.commit import contract_transitions, view_breaks
@@ -61,9 +62,7 @@ class EnforcementResult:
     change: PendingChange
     claim: LocationClaim
     violations: list[ContractViolation] = field(default_factory=list)  # any of these refuses the commit
-    warnings: list[ContractViolation] = field(
-        default_factory=list
-    )  # of drafts, and of views that do not bind it
+    warnings: list[ContractViolation] = field(default_factory=list)  # of drafts, and of non-binding views
     overridden: list[ContractViolation] = field(default_factory=list)
     unchecked: set[str] = field(default_factory=set)  # contracts whose data a worker has yet to check
     contracts_for_new_names: dict[Identifier, list[StoredContract]] = field(default_factory=dict)
@@ -157,11 +156,6 @@ class ContractEnforcer:
                 current = contracts.versions(transaction.connection, context.warehouse, name)
                 if current != {(stored.id, stored.version) for stored in checked_against}:
                     raise ConcurrentModificationError
-        views_seen = next((result.views_seen for result in results if result.views_seen is not None), None)
-        if views_seen is not None and views_seen != view_graph.contracted(
-            transaction.connection, context.warehouse
-        ):
-            raise ConcurrentModificationError
         overridden = [violation for result in results for violation in result.overridden]
         for contract_id in sorted({violation.contract.id for violation in overridden}):
             violations = [violation for violation in overridden if violation.contract.id == contract_id]
@@ -190,9 +184,8 @@ class ContractEnforcer:
                 for contract in state.contracts:
                     if promises := contract.table(table_change.name):
                         if table_change.before is None and contract is state.contract:
-                            promises = renames.outstanding(
-                                promises, None
-                            )  # a new table starts with the new names
+                            # A new table starts with the new names.
+                            promises = renames.outstanding(promises, None)
                         yield _ContractCheck(result, table_change, state, contract, promises)
 
     def _contracts_of(self, context: CommitContext, record: TableRecord) -> list[StoredContract]:
@@ -233,6 +226,13 @@ class ContractEnforcer:
             result.failed_checks += [(promises, failed) for failed in report.failed]
         if needs_sql_checks or not report.all_kept:
             result.unchecked.add(check.contract.id)
+
+
+def revalidate_views(connection: Connection, warehouse: Warehouse, results: list[EnforcementResult]) -> None:
+    """Makes sure that no view with a contract has changed. It must precede the commit's writes, which may change one."""
+    seen = next((result.views_seen for result in results if result.views_seen is not None), None)
+    if seen is not None and seen != view_graph.contracted(connection, warehouse):
+        raise ConcurrentModificationError
 
 
 def _brings_no_rows(change: PendingChange) -> bool:

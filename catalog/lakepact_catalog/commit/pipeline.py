@@ -13,7 +13,7 @@ from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.commit import commit_events, location_checks, quarantine, rebuilds, refusal_events
 from lakepact_catalog.commit.backend import TableBackend
 from lakepact_catalog.commit.context import CommitContext
-from lakepact_catalog.commit.enforcement import ContractEnforcer, EnforcementResult
+from lakepact_catalog.commit.enforcement import ContractEnforcer, EnforcementResult, revalidate_views
 from lakepact_catalog.commit.location_checks import LocationClaim
 from lakepact_catalog.commit.locks import TableLocks
 from lakepact_catalog.commit.operations import Create, Operation
@@ -184,6 +184,7 @@ class CommitPipeline:
                 connection = transaction.connection
                 if len(checked) > 1 or any(result.needs_warehouse_lock for result in checked):
                     warehouses.lock(connection, context.warehouse)
+                revalidate_views(connection, context.warehouse, checked)
                 for enforcement, result in zip(checked, results, strict=True):
                     self.backend.apply(connection, context, result)
                     _reserve(connection, context.warehouse, result.record.id, enforcement.claim)

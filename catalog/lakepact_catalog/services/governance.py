@@ -109,9 +109,8 @@ class GovernanceService:
     def set_residency(self, caller: Caller, warehouse_name: str, request: ResidencyRequest) -> None:
         resolved = self.resolver.securable(caller, warehouse_name, f"namespace:{request.namespace}")
         warehouse = resolved.in_warehouse()
-        self.access.require(
-            caller.principal, "own", warehouse.securable
-        )  # it binds the namespace's own owners
+        # A policy binds the namespace's own owners, so it takes more than they have.
+        self.access.require(caller.principal, "own", warehouse.securable)
         region = request.region
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
