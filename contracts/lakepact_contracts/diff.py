@@ -147,6 +147,15 @@ def major_version(version: str) -> int | None:
     return int(match[1]) if match else None
 
 
+def is_same_version(version: str, other: str) -> bool:
+    """`2.0`, `v2.0.0` and `2.0.0` are one version, and `2.0.0-rc1` is another."""
+    match, other_match = _VERSION.fullmatch(version), _VERSION.fullmatch(other)
+    if not match or not other_match:
+        return version == other
+    suffix, other_suffix = (item.string[item.end(item.lastindex or 0) :] for item in (match, other_match))
+    return suffix == other_suffix and not is_later(version, other) and not is_later(other, version)
+
+
 def is_later(version: str, other: str) -> bool:
     """Returns False if either is not a version number."""
     match, other_match = _VERSION.fullmatch(version), _VERSION.fullmatch(other)

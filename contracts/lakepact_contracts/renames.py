@@ -37,13 +37,33 @@ def ignored_declarations(old: Contract, linked: Contract) -> Iterator[str]:
             if same_id and fold_case(same_id.path[-1]) != fold_case(column.path[-1]):
                 yield (
                     f"{subject} has the id that {same_id.name!r} had, but both versions use one of these names. "
-                    "It is matched by its name. To pass a name on, free it in one revision and use it in the next."
+                    "It is matched by its name. To pass a name on, free it in one revision, alter the table, "
+                    "and use it in the next."
+                )
+            elif same_id and same_id.path[-1] != column.path[-1]:
+                yield (
+                    f"{subject} differs from {same_id.name!r} only by case, which contracts ignore, so it is not "
+                    "renamed. To change its case in the table, rename it to another name first, or use an override."
                 )
             elif column.renamed_from and fold_path(column.path) not in old_paths:
                 yield (
                     f"{subject} is taken as a new column. Its renamedFrom, {column.renamed_from!r}, "
                     f"is not a column that version {old.version} promises and this version does not."
                 )
+
+
+def already_taken(old: TablePromises, new: TablePromises, table: Table) -> Iterator[str]:
+    """Explains each new rename to a name that another column of the table has."""
+    carried = set(inherited(old, new))
+    for rename in declared(new):
+        former = find(table, old_path(rename.path, new), old)
+        present = find(table, rename.path, new)
+        if rename not in carried and former and present and former.id != present.id:
+            yield (
+                f"Column {former.name!r} of {format_name(new.name)} is renamed to {present.name!r}, but the table has "
+                f"both. This version and its versioned name will give the values that {present.name!r} has now. "
+                "If those are not a copy, drop that column first."
+            )
 
 
 def new_path(path: Identifier, promises: TablePromises, declared_only: bool = True) -> Identifier:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from lakepact_common.json_types import Json
-from lakepact_common.names import Identifier, fold_path, format_name
+from lakepact_common.names import Identifier, fold_case, fold_path, format_name
 from lakepact_contracts import renames
 from lakepact_contracts.diff import major_version
 from lakepact_contracts.lifecycle import ContractState
@@ -17,6 +17,7 @@ from lakepact_iceberg.metadata.table import Column, Table
 
 VersionStatus = Literal["in force", "waiting", "ending"]
 
+_PRECEDENCE: tuple[VersionStatus, ...] = ("in force", "ending", "waiting")
 _VERSIONED = re.compile(r"(.+)__v(0|[1-9][0-9]{0,8})", re.IGNORECASE | re.DOTALL)
 
 
@@ -24,6 +25,7 @@ _VERSIONED = re.compile(r"(.+)__v(0|[1-9][0-9]{0,8})", re.IGNORECASE | re.DOTALL
 class MajorVersion:
     """What one major version of one contract promises about a table."""
 
+    contract_id: str
     major: int
     version: str
     status: VersionStatus
@@ -70,15 +72,18 @@ def of_contract(state: ContractState, name: Identifier) -> list[MajorVersion]:
         major = major_version(contract.version)
         if major is not None and major not in versions and (promises := contract.table(name)):
             versions[major] = MajorVersion(
-                major, contract.version, status, until, promises, in_force.table(name)
+                contract.id, major, contract.version, status, until, promises, in_force.table(name)
             )
     return sorted(versions.values(), key=lambda version: version.major)
 
 
 def schema(table: Table, versions: Iterable[MajorVersion]) -> Json:
-    """Returns the schema under a versioned name. Several contracts may have that major version, and all count."""
+    """Returns the schema under a versioned name. Several contracts may have that major version, and all count.
+
+    A column has one name and one type there, so a version in force comes before one that is not.
+    """
     shown: dict[int, ShownColumn] = {}
-    for version in versions:
+    for version in sorted(versions, key=lambda version: _PRECEDENCE.index(version.status)):
         parents = {promise.path[:-1] for promise in version.promises.columns}
         for promise in version.promises.columns:
             if column := version.find(table, promise):
@@ -113,10 +118,10 @@ def limitations(state: ContractState, name: Identifier, table: Table) -> Iterato
 
 
 def losses(before: ContractState, after: ContractState, name: Identifier) -> Iterator[str]:
-    """Warns if a file replaces the waiting revision, and takes columns from the name that they share."""
+    """Warns if a file takes over the name of a waiting or an ending version, and takes columns from it."""
     later = {version.major: version.promises for version in of_contract(after, name)}
     for version in of_contract(before, name):
-        if version.status == "waiting" and version.major in later:
+        if version.status != "in force" and version.major in later:
             kept = {fold_path(column.path) for column in later[version.major].columns}
             if lost := [
                 repr(item.name) for item in version.promises.columns if fold_path(item.path) not in kept
@@ -125,6 +130,29 @@ def losses(before: ContractState, after: ContractState, name: Identifier) -> Ite
                     f"Readers who have moved to {format_name(version.name)} lose {', '.join(lost)} at once. "
                     "To give them notice, use a new major version."
                 )
+
+
+def conflicts(
+    state: ContractState, new: Contract, stored: Iterable[MajorVersion], table: Table
+) -> Iterator[str]:
+    """Warns if another contract has the new file's major version, and another name for one of its columns."""
+    for other in stored:
+        if other.contract_id == state.contract.id or other.major != major_version(new.version):
+            continue
+        for own in of_contract(state, other.promises.name):
+            names = _column_names(own, table) if own.major == other.major else {}
+            for field_id, name in _column_names(other, table).items():
+                if fold_case(names.get(field_id, name)) != fold_case(name):
+                    yield (
+                        f"{format_name(own.name)} cannot show one column as both {names[field_id]!r} and {name!r}, "
+                        "which is its name in another contract with this major version. Use a major version that no "
+                        "other contract on the table has."
+                    )
+
+
+def _column_names(version: MajorVersion, table: Table) -> dict[int, str]:
+    columns = ((version.find(table, promise), promise) for promise in version.promises.columns)
+    return {column.id: promise.path[-1] for column, promise in columns if column}
 
 
 def _inexpressible(version: MajorVersion, table: Table) -> Iterator[str]:

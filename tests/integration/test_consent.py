@@ -128,7 +128,7 @@ def test_a_file_that_cancels_a_notice_says_so_in_its_plan_and_in_an_event(sqlite
 def test_a_version_number_cannot_be_given_to_other_promises(sqlite_server):
     lake = sqlite_server
     under_notice(lake)
-    for version in ("1.0.0", "2.0.0"):
+    for version in ("1.0.0", "2.0.0", "v2.0"):
         assert "already stands for other promises" in error(lake.try_apply(ONLY_NOTE, version=version), 409)
     lake.step("withdraw")
     assert "already stands for other promises" in plan(lake, ONLY_NOTE, version="2.0.0")["rejection"]

@@ -191,6 +191,9 @@ def test_a_signature_file_may_keep_the_former_name_of_a_renamed_column(applied, 
         [],
         ["total"],
     )
+    run(applied, "apply", write(folder, orders=contract("- {name: note}", version="3.0.0")))
+    applied.step("approve", consumer="finance")
+    assert run(applied, "apply", folder)["changed"] is False
 
 
 def test_prune_ends_what_the_folder_held_and_nothing_else(lake, folder, tmp_path):

@@ -142,3 +142,18 @@ def test_the_table_can_catch_up_while_a_further_rename_is_waiting(sqlite_server)
     for name in ("amount", "gross"):
         with pytest.raises(ForbiddenError, match="column-renamed"):
             table.update_schema().rename_column("total", name).commit()
+
+
+@pytest.mark.parametrize(
+    ("name", "warning"),
+    [
+        ("note", "is renamed to 'note', but the table has both"),
+        ("Amount", "differs from 'amount' only by case"),
+    ],
+)
+def test_the_plan_warns_of_a_rename_that_the_table_cannot_make(sqlite_server, name, warning):
+    orders.create(sqlite_server, 1.0)
+    sqlite_server.apply("- {name: amount, id: money}")
+    source = contract(f"- {{name: {name}, id: money}}", version="2.0.0")
+    (text,) = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
+    assert warning in text

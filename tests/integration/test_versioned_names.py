@@ -166,8 +166,25 @@ def test_the_names_end_with_the_contract(sqlite_server):
     assert not any(map(lake.catalog.table_exists, (V1, V2)))
 
 
-def test_the_plan_warns_of_a_column_that_a_waiting_name_would_lose(sqlite_server):
+def test_a_contract_in_force_keeps_its_columns_name_against_a_waiting_one(sqlite_server):
+    lake = sqlite_server
+    lake.catalog.create_namespace("sales")
+    lake.catalog.create_table("sales.orders", SCHEMA).append(rows(1))
+    lake.apply(FIRST)
+    lake.step("sign", consumer="finance")
+    lake.apply("- {name: amount}", id="tax", version="2.0.0")
+    (warning,) = lake.apply(SECOND, version="2.0.0")["warnings"]
+    assert f"{V2} cannot show one column as both 'total' and 'amount'" in warning
+    assert read(lake, V2) == [{"id": 1, "amount": 0.5, "buyer": {"country": "DE"}}]
+    assert "cannot show" not in " ".join(lake.apply(SECOND, version="3.0.0")["warnings"])
+    assert read(lake, "sales.orders__v3") == new(1)
+
+
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+def test_the_plan_warns_of_a_column_that_a_waiting_name_would_lose(sqlite_server, is_withdrawn):
     under_notice(sqlite_server)
+    if is_withdrawn:
+        sqlite_server.step("withdraw")
     source = contract(FIRST.replace("amount", "gross"), version="2.1.0")
     warnings = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
     assert any(f"moved to {V2} lose 'total', 'buyer.country' at once" in text for text in warnings)

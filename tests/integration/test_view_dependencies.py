@@ -59,6 +59,27 @@ def test_a_column_that_only_a_filter_uses_is_protected_and_the_others_are_free(l
     ok(lake.commit(new_schema(ORDERS["fields"][:1])))
 
 
+def test_a_column_that_is_dropped_and_added_again_breaks_the_view(sqlite_server):
+    sqlite_server.create()
+    signed_view(sqlite_server)
+
+    def replacing(name):
+        fields = [item | {"id": 9} if item["name"] == name else item for item in ORDERS["fields"]]
+        return sqlite_server.commit(new_schema(fields))
+
+    refused = replacing("amount")
+    assert violated_rules(refused) == ["view-broken"]
+    assert "Dropping and re-adding column 'amount'" in refused.text
+    ok(replacing("note"))
+
+
+def test_a_view_that_is_replaced_with_a_query_that_fails_is_breached(sqlite_server):
+    sqlite_server.create()
+    signed_view(sqlite_server)
+    ok(replace_view(sqlite_server, VIEW, SQL.replace("amount", "amuont"), order_id="long"))
+    eventually(lambda: "column 'amuont' that does not exist" in findings(sqlite_server, "breached"))
+
+
 def test_a_view_with_a_contract_can_itself_be_replaced_renamed_dropped_and_created(lake):
     lake.create()
     signed_view(lake)

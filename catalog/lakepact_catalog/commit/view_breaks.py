@@ -11,6 +11,7 @@ from lakepact_catalog.commit.pending import (
     PendingRename,
     PendingReplace,
     PendingUpdate,
+    is_registration,
 )
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import TableRecord
@@ -18,7 +19,8 @@ from lakepact_catalog.store.view_graph import ContractedView, ViewGraph
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import versioned_names
 from lakepact_contracts.rules import RuleViolation, TableChange
-from lakepact_contracts.rules.views import ViewBroken
+from lakepact_contracts.rules.views import ViewBroken, replaced_columns
+from lakepact_iceberg.metadata import read_only_copy
 from lakepact_iceberg.metadata.table import Table
 
 
@@ -33,7 +35,8 @@ def effect_on_views(change: PendingChange, now: float) -> TableChange | None:
     """Returns None for a change that no view can notice, which most are."""
     match change:
         case PendingUpdate() if change.before.schema is not change.after.schema:
-            return TableChange(change.name, change.before, change.after, now)
+            is_rebuild = change.replaces_data or is_registration(change)
+            return TableChange(change.name, change.before, change.after, now, is_rebuild=is_rebuild)
         case PendingReplace():
             return TableChange(change.name, change.before, change.after, now, is_rebuild=True)
         case PendingRename() if identifiers.key(change.new_name) != identifiers.key(change.name):
@@ -52,7 +55,9 @@ def find(
 ) -> Iterator[ViewBreak]:
     """`after` gives the tables once the changes are made, if more differs than the changes say."""
     by_key = {identifiers.key(change.name): change for change in changes}
-    after = after or partial(graph.table, overrides={key: change.after for key, change in by_key.items()})
+    after = after or partial(
+        graph.table, overrides={key: _without_replaced(change) for key, change in by_key.items()}
+    )
     known: dict[str, list[tuple[TableChange, Identifier, str]]] = {}
     for view in graph.contracted_views():
         if identifiers.key(view.record.name) in by_key:
@@ -66,6 +71,14 @@ def find(
             for change, column, text in known[inner.id]:
                 detail = f"{subject} would fail, because it {text}."
                 yield ViewBreak(view, change, ViewBroken.caused_by(change, column, detail))
+
+
+def _without_replaced(change: TableChange) -> Table | None:
+    """A column that is dropped and added again has lost its values, so to a view it counts as gone."""
+    after = change.after
+    if after and (replaced := replaced_columns(change)):
+        return after.with_schema(read_only_copy.altered(after, dropped={column.id for column in replaced}))
+    return after
 
 
 def _problems(

@@ -9,7 +9,7 @@ from lakepact_catalog.model.records import StoredContract
 from lakepact_catalog.store import contracts
 from lakepact_catalog.store.contracts import ContractHistoryRecord
 from lakepact_common.names import Identifier, quote
-from lakepact_contracts.diff import same_promises
+from lakepact_contracts.diff import is_same_version, same_promises
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 from lakepact_contracts.parser import parse_contract
@@ -61,12 +61,14 @@ def reused_version(
     state = stored.state
     if new.status != "active" or not state.binding:
         return None
-    if versions := [version for version in state.contracts if version.version == new.version]:
+    if versions := [version for version in state.contracts if is_same_version(version.version, new.version)]:
         is_reused = bool(state.signatures) and not any(same_promises(version, new) for version in versions)
     else:
         revisions = of(contracts.read_history(connection, stored.id), state)
         used = [
-            revision for revision in revisions if revision.was_announced and revision.version == new.version
+            revision
+            for revision in revisions
+            if revision.was_announced and is_same_version(revision.version, new.version)
         ]
         earlier = used and parse_contract(contracts.source(connection, used[-1].step), namespace).contract
         is_reused = bool(earlier and not same_promises(earlier, new))

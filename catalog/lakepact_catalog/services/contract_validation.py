@@ -82,6 +82,8 @@ class ContractValidation:
                 and not record.asset
             ):
                 table = self.table_store.metadata_file(self.warehouse, record).table
+                for message in renames.already_taken(earlier, promises, table):
+                    self._warn(message)
                 promises = likely_renames.add(earlier, promises, table)
                 self._warn_of_likely_renames(promises, table)
             tables.append(promises)

@@ -39,8 +39,9 @@ class DependencyWarnings:
         yield from versioned_names.limitations(after, record.name, table)
         if table.is_view:
             yield from self._about_view(after, record)
-        elif before:
-            yield from versioned_names.losses(before, after, record.name)
+        else:
+            yield from versioned_names.conflicts(after, new, self.graph.major_versions(record), table)
+            yield from versioned_names.losses(before, after, record.name) if before else ()
         if before and before.binding and (old := before.contract.table(record.name)):
             promises = new.table(record.name)
             ending = major_version(before.contract.version)

@@ -55,12 +55,17 @@ def lookup(
     record = tables.lookup(connection, warehouse, parts[0])
     if record is None or record.kind != "table":
         return None
-    versions = [
+    return VersionedTable(record, parts[1], of_table(connection, warehouse, record, now))
+
+
+def of_table(
+    connection: Connection, warehouse: Warehouse, record: TableRecord, now: float
+) -> list[MajorVersion]:
+    return [
         version
         for stored in contracts.governing(connection, warehouse, record.name)
         for version in versioned_names.of_contract(lifecycle.as_of(stored.state, now), record.name)
     ]
-    return VersionedTable(record, parts[1], versions)
 
 
 def metadata(table: VersionedTable, source: MetadataFile, location: str) -> Table:

@@ -18,6 +18,7 @@ from lakepact_common.errors import BadRequestError, DamagedMetadataError
 from lakepact_common.iterables import chunks
 from lakepact_common.names import Identifier
 from lakepact_contracts import lifecycle, versioned_names
+from lakepact_contracts.versioned_names import MajorVersion
 from lakepact_iceberg.metadata.table import Table
 
 if TYPE_CHECKING:  # sqlglot is slow to import
@@ -147,6 +148,10 @@ class ViewGraph:
         versioned = self._version(name)
         table = self.table(versioned.record.name, overrides) if versioned else None
         return table.with_schema(versioned.schema(table)) if versioned and table else None
+
+    def major_versions(self, record: TableRecord) -> list[MajorVersion]:
+        with self._database.read() as connection:
+            return table_versions.of_table(connection, self._warehouse, record, self._now)
 
     def ends_of(self, name: Identifier) -> list[float]:
         """Returns when a versioned name is due to stop working, for each contract that gives a time."""

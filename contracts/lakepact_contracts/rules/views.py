@@ -22,6 +22,11 @@ class ViewBroken(Rule):
         if before is None:
             return cls.violation((), f"Creating {change.table}", detail)
         old, new = _ending_in(before, column), _ending_in(after, column)
+        if old and new in replaced_columns(change):
+            description = f"Dropping and re-adding column {old.name!r} of {change.table}"
+            return cls.violation(
+                old.path, description, f"{detail} The new one reads as null in existing rows."
+            )
         if old and new and old.type != new.type:
             description = f"Changing column {old.name!r} of {change.table} from {old.type} to {new.type}"
             return cls.violation(old.path, description, detail)
@@ -33,6 +38,18 @@ class ViewBroken(Rule):
         if new and not old:
             return cls.violation(new.path, f"Adding column {new.name!r} to {change.table}", detail)
         return cls.violation((), f"Changing the columns of {change.table}", detail)
+
+
+def replaced_columns(change: TableChange) -> list[Column]:
+    """Returns the new columns that take the name of an old one. Iceberg finds values by field id, so they are empty."""
+    before, after = change.before, change.after
+    if not (before and after) or after.is_view or change.is_rebuild:
+        return []
+    return [
+        column
+        for column in after.columns.values()
+        if column.id not in before.columns and before.column(column.path)
+    ]
 
 
 def _ending_in(table: Table, path: Identifier) -> Column | None:

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from sqlglot import exp
 
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name
-from lakepact_contracts.views.binder import Binder, Origin, Relation, ViewProblem
+from lakepact_contracts.views.binder import Binder, ViewProblem
 from lakepact_contracts.views.definition import ViewDefinition
+from lakepact_contracts.views.scopes import Origin, Relation
 from lakepact_iceberg.metadata.table import Column, Table, promotes
 
 Catalog = Callable[[Identifier], Table | None]

@@ -35,7 +35,7 @@ class FolderObject:
     folder: str
     name: str
     applied: str  # what the folder left on the server, in a form that depends on the kind
-    source_digest: str = ""  # of a contract's file
+    source_digest: str = ""  # of a contract's file, or of a signature's columns
     notice_given_at: float | None = None  # identifies the notice that pruning gave on a contract
 
 

@@ -41,6 +41,9 @@ QUERIES = [
     "WITH orders AS (SELECT name AS id FROM buyers) SELECT id FROM orders",
     "WITH orders AS (SELECT id FROM orders WHERE note = 'x') SELECT * FROM orders",
     "WITH big (a, b) AS (SELECT id, amount FROM orders) SELECT a FROM big",
+    "SELECT id FROM orders WHERE amount.abs() > 1 AND orders.note.lower() = 'x'",
+    "SELECT [x + amount FOR x IN [id] IF x > buyer] AS sums FROM orders",
+    "SELECT list_filter([id], note -> note > amount) AS kept FROM orders",
     "SELECT buyer FROM orders UNION ALL SELECT buyer FROM buyers",
     "SELECT 'amount' AS label, id FROM orders -- note",
 ]
@@ -129,6 +132,40 @@ def test_a_widening_breaks_a_view_that_declares_the_narrow_type(sql, declared, i
 def test_a_name_that_would_silently_move_to_the_outer_query_breaks_the_view():
     view = definition("SELECT id FROM orders WHERE buyer IN (SELECT buyer FROM buyers)", {"id": "int"})
     assert breaks(view, changed("buyers", buyer=None)) == ["reads a column 'buyer' that does not exist"]
+
+
+def with_items(*members):
+    element = schema(*(field(10 + index, member) for index, member in enumerate(members)))
+    items = {"type": "list", "element-id": 2, "element": element, "element-required": False}
+    return lambda name: new_table(schema(field(1, "items", items))) if name[-1] == "orders" else None
+
+
+@pytest.mark.parametrize(
+    ("dialect", "sql", "needs_both"),
+    [
+        ("spark", "SELECT item.sku FROM orders LATERAL VIEW explode(items) e AS item", False),
+        ("spark", "SELECT item.sku FROM orders LATERAL VIEW OUTER posexplode(items) e AS place, item", False),
+        ("spark", "SELECT item.sku FROM (SELECT explode(items) AS item FROM orders)", False),
+        ("spark", "SELECT 1 FROM orders WHERE exists(items, item -> item.sku > 1)", False),
+        ("duckdb", "SELECT 1 FROM orders WHERE len([item.sku FOR item IN items]) > 0", False),
+        ("duckdb", "SELECT item.sku FROM orders, unnest(items) AS t (item)", False),
+        ("spark", "SELECT a FROM orders LATERAL VIEW inline(items) e AS a, b", True),
+        ("trino", "SELECT a FROM orders CROSS JOIN UNNEST(items) WITH ORDINALITY AS t (a, b, place)", True),
+    ],
+)
+def test_a_member_of_a_lists_elements_is_followed(dialect, sql, needs_both):
+    view = definition(sql, {"sku": "long"}, dialect)
+    before = with_items("sku", "price")
+    assert not any(problem.certain for problem in problems.analyse(view, before).problems)
+    assert problems.new_problems(view, before, with_items("price"))
+    assert bool(problems.new_problems(view, before, with_items("sku"))) == needs_both
+
+
+def test_names_that_are_given_to_a_star_by_position_need_its_columns_to_stay():
+    view = definition("SELECT a FROM (SELECT * FROM buyers) AS t (a, b, c)", {"a": "int"}, "spark")
+    assert breaks(view, changed("orders", note=None)) == []
+    for tables in (changed("buyers", name=None), changed("buyers", extra="int")):
+        assert "names columns by their position" in breaks(view, tables)[0]
 
 
 def test_a_member_of_a_struct_is_followed():

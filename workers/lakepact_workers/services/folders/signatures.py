@@ -1,5 +1,7 @@
 """Plans what a folder does to signatures: those that it declares, and those that it used to."""
 
+import hashlib
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -43,6 +45,8 @@ class SignaturePlanner:
         earlier = lifecycle.signature_of(queued.state, spec.consumer)
         if earlier and spec.holder is None:  # otherwise each person who applies the folder would take it over
             signature = replace(signature, holder=earlier.holder)
+        if held and earlier and (held.applied, held.source_digest) == (_marker(earlier), _digest(spec)):
+            signature = replace(signature, columns=earlier.columns)  # they may have been renamed or dropped since
         step = contract_steps.sign(spec.contract, signature, self.service.cipher)
         is_changed = queued.add(step, self.queue.clock())
         action: Action = "created" if earlier is None else "updated" if is_changed else "unchanged"
@@ -64,9 +68,8 @@ class SignaturePlanner:
         except NotFoundError:  # the caller may not know of it
             return
         signature = lifecycle.signature_of(state, consumer)
-        if (
-            signature is None or signature.holder != held.applied.partition(" ")[2]
-        ):  # it is someone else's now
+        applied_holder = held.applied.partition(" ")[2]
+        if signature is None or signature.holder != applied_holder:  # it is someone else's now
             planning.forgotten.append(object_key(held))
         elif planning.should_end(held):
             step = contract_steps.unsign(contract_id, consumer)
@@ -78,7 +81,7 @@ class SignaturePlanner:
         for declared in self._declared:
             spec = declared.value
             if signature := lifecycle.signature_of(self.queue.state(spec.contract), spec.consumer):
-                yield self.planning.record(declared, _marker(signature))
+                yield self.planning.record(declared, _marker(signature), _digest(spec))
 
     def _authorize(self, step: Transition) -> QueuedContract:
         queued = self.queue.get(step.contract)
@@ -93,3 +96,7 @@ class SignaturePlanner:
 def _marker(signature: lifecycle.Signature) -> str:
     """It changes when someone changes the signature, but not when the signature follows a renamed column."""
     return f"{signature.signed_at!r} {signature.holder}"
+
+
+def _digest(spec: SignatureSpec) -> str:
+    return hashlib.sha256(json.dumps(spec.columns).encode()).hexdigest()
