@@ -245,16 +245,24 @@ def _only_in(one: Contract, other: Contract) -> Iterator[PromiseRef]:
         if (other_table := other_tables.get(fold_path(table.name))) is None:
             yield PromiseRef(table.name, (), "the table")
             continue
-        renamed = renames.in_new_names(table, other_table)
-        own_paths = {new.path: old.path for old, new in zip(table.columns, renamed.columns, strict=True)}
-        for path, own_path in own_paths.items():
-            if path[-1] != own_path[-1]:
-                yield PromiseRef(
-                    table.name, own_path, f"renamed to {format_name(path)}", PromiseKind.COLUMN_NAME
-                )
-        for compare in (_columns_only_in, _values_only_in, _table_checks_only_in, _terms_only_in):
-            for promise in compare(renamed, other_table):
-                yield replace(promise, path=own_paths.get(promise.path, promise.path))
+        removed = list(_table_only_in(table, other_table))
+        yield from removed
+        is_altered = any(item.kind in (PromiseKind.COLUMN_NAME, PromiseKind.NARROW_TYPE) for item in removed)
+        if is_altered and table.frozen and other_table.frozen:
+            yield PromiseRef(
+                table.name, (), "a frozen schema, as far as this version renames or widens columns"
+            )
+
+
+def _table_only_in(one: TablePromises, other: TablePromises) -> Iterator[PromiseRef]:
+    renamed = renames.in_new_names(one, other)
+    own_paths = {new.path: old.path for old, new in zip(one.columns, renamed.columns, strict=True)}
+    for path, own_path in own_paths.items():
+        if path[-1] != own_path[-1]:
+            yield PromiseRef(one.name, own_path, f"renamed to {format_name(path)}", PromiseKind.COLUMN_NAME)
+    for compare in (_columns_only_in, _values_only_in, _table_checks_only_in, _terms_only_in):
+        for promise in compare(renamed, other):
+            yield replace(promise, path=own_paths.get(promise.path, promise.path))
 
 
 def _added(old: Contract, new: Contract) -> Iterator[PromiseRef]:

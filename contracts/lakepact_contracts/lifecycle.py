@@ -6,6 +6,7 @@ default.
 """
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -80,8 +81,8 @@ class ContractState:
     notice: Notice | None = None
     override: Override | None = None
     former: tuple[FormerVersion, ...] = ()
-    # The subjects that have applied or accepted it. Whether a view's contract binds a base table depends on them.
-    applied_by: tuple[str, ...] = field(default=(), compare=False)
+    # Who has applied or accepted it, with what its views read at that time. That is a table owner's consent.
+    applied_by: Mapping[str, tuple[Identifier, ...]] = field(default_factory=dict, compare=False)
 
     @property
     def id(self) -> str:
@@ -157,8 +158,8 @@ def require_state(state: ContractState, state_id: str | None) -> None:
         raise StaleStateError(state)
 
 
-def applied_by(state: ContractState, subject: str) -> ContractState:
-    return replace(state, applied_by=tuple(dict.fromkeys((*state.applied_by, subject))))
+def applied_by(state: ContractState, subject: str, sources: tuple[Identifier, ...]) -> ContractState:
+    return replace(state, applied_by={**state.applied_by, subject: sources})
 
 
 def revise(state: ContractState | None, contract: Contract, now: float) -> ContractState:
@@ -178,12 +179,12 @@ def revise(state: ContractState | None, contract: Contract, now: float) -> Contr
         return terminate(state, now)
     notice = state.notice
     if _keeps_notice(state, contract):
-        return replace(state, contract=contract)
+        return _put_in_force(state, contract, now + state.contract.notice_period)
     if notice and notice.successor is None:
         if state.relying_on(removed_promises(state.contract, contract)):
             advice = f"Withdraw that notice first: lakepact contract withdraw {contract.id}"
             raise TransitionError(f"Contract {quote(contract.id)} is being terminated. {advice}")
-        return replace(state, contract=contract)
+        return _put_in_force(state, contract, notice.deadline)
     return _give_notice(state, contract, now)
 
 
@@ -360,14 +361,21 @@ def _apply_successor(state: ContractState, notice: Notice) -> ContractState:
     successor = notice.successor
     if successor is None:
         return ContractState(state.contract, "retired")
-    major = major_version(successor.version)
-    former = _other_than(major, state.former)
-    # A signer whose columns stay is not waited for, and may still be reading them under the old versioned name.
-    all_approved = set(state.signers) <= set(notice.released)
-    if state.binding and major_version(state.contract.version) != major and not all_approved:
-        former.append(FormerVersion(renames.only_since(state.contract, state.contract), notice.deadline))
+    state = _put_in_force(state, successor, notice.deadline, notice.released)
     signatures = tuple(_follow_renames(signature, successor) for signature in state.signatures)
-    return replace(state, contract=successor, notice=None, signatures=signatures, former=tuple(former))
+    return replace(state, notice=None, signatures=signatures)
+
+
+def _put_in_force(
+    state: ContractState, contract: Contract, until: float, approved: tuple[str, ...] = ()
+) -> ContractState:
+    """A signer who has not approved may still be reading the old versioned name, so that lasts `until` then."""
+    major = major_version(contract.version)
+    former = _other_than(major, state.former)
+    is_new_major = state.binding and major_version(state.contract.version) != major
+    if is_new_major and not set(state.signers) <= set(approved):
+        former.append(FormerVersion(renames.only_since(state.contract, state.contract), until))
+    return replace(state, contract=contract, former=tuple(former))
 
 
 def _promised_columns(contract: Contract) -> list[PromiseRef]:

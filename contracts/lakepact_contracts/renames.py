@@ -52,18 +52,14 @@ def ignored_declarations(old: Contract, linked: Contract) -> Iterator[str]:
                 )
 
 
-def already_taken(old: TablePromises, new: TablePromises, table: Table) -> Iterator[str]:
-    """Explains each new rename to a name that another column of the table has."""
+def already_taken(old: TablePromises, new: TablePromises, table: Table) -> Iterator[tuple[Column, Column]]:
+    """Yields each column that `new` renames, with another column of the table that has its new name."""
     carried = set(inherited(old, new))
     for rename in declared(new):
         former = find(table, old_path(rename.path, new), old)
         present = find(table, rename.path, new)
         if rename not in carried and former and present and former.id != present.id:
-            yield (
-                f"Column {former.name!r} of {format_name(new.name)} is renamed to {present.name!r}, but the table has "
-                f"both. This version and its versioned name will give the values that {present.name!r} has now. "
-                "If those are not a copy, drop that column first."
-            )
+            yield former, present
 
 
 def new_path(path: Identifier, promises: TablePromises, declared_only: bool = True) -> Identifier:

@@ -160,7 +160,8 @@ class LifecycleModel(RuleBasedStateMachine):
         breaks_table = any(
             id not in after or after[id] not in (self.columns[id], promised.get(id)) for id in guarded
         )
-        breaks_view = self.view_works(self.columns) and not self.view_works(after)
+        with_values = {id: name for id, name in after.items() if id in self.columns}
+        breaks_view = self.view_works(self.columns) and not self.view_works(with_values or {0: "other"})
         reply = self.lake.commit(new_schema(self.fields(after, widened)), self.table)
         if breaks_table or (breaks_view and self.view_is_signed):
             rules = set(violated_rules(reply))

@@ -3,9 +3,10 @@
 import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import ForbiddenError
+from pyiceberg.types import LongType
 
 from tests.support import orders
-from tests.support.lakes import contract, ok
+from tests.support.lakes import contract, error, ok
 
 TOTAL = orders.PROMISED.replace("amount", "total")
 RENAMED_FROM = "name: total, customProperties: [{property: renamedFrom, value: amount}]"
@@ -144,16 +145,38 @@ def test_the_table_can_catch_up_while_a_further_rename_is_waiting(sqlite_server)
             table.update_schema().rename_column("total", name).commit()
 
 
-@pytest.mark.parametrize(
-    ("name", "warning"),
-    [
-        ("note", "is renamed to 'note', but the table has both"),
-        ("Amount", "differs from 'amount' only by case"),
-    ],
-)
-def test_the_plan_warns_of_a_rename_that_the_table_cannot_make(sqlite_server, name, warning):
+def test_a_rename_to_the_name_of_another_column_is_refused(sqlite_server):
     orders.create(sqlite_server, 1.0)
     sqlite_server.apply("- {name: amount, id: money}")
-    source = contract(f"- {{name: {name}, id: money}}", version="2.0.0")
-    (text,) = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
-    assert warning in text
+    refused = sqlite_server.try_apply("- {name: note, id: money}", version="2.0.0")
+    assert "cannot be renamed to 'note', because the table has both" in error(refused, 409)
+    assert sqlite_server.apply("- {name: note, id: text}", version="2.0.0")["changed"]
+
+
+def test_the_plan_warns_that_a_change_of_case_is_no_rename(sqlite_server):
+    orders.create(sqlite_server, 1.0)
+    sqlite_server.apply("- {name: amount, id: money}")
+    source = contract("- {name: Amount, id: money}", version="2.0.0")
+    (warning,) = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
+    assert "differs from 'amount' only by case" in warning
+
+
+def test_a_frozen_table_may_make_the_changes_of_its_revision_and_no_others(sqlite_server):
+    lake = sqlite_server
+    lake.catalog.create_namespace("sales")
+    table = lake.catalog.create_table("sales.orders", pa.schema([("amount", "int32"), ("note", "string")]))
+    frozen = "[{property: schemaStability, value: frozen}]"
+    lake.apply("- {name: amount, id: money, physicalType: int}\n- {name: note}", sla=frozen)
+    lake.step("sign", consumer="audit", columns=["note"])
+    revision = "- {name: total, id: money, physicalType: long}\n- {name: note}"
+    assert lake.apply(revision, sla=frozen, version="2.0.0")["affected"] == ["audit"]
+    lake.step("approve", consumer="audit")
+    for other in (
+        table.update_schema().rename_column("amount", "total").add_column("tax", LongType()),
+        table.update_schema().move_first("note"),
+    ):
+        with pytest.raises(ForbiddenError, match="schema-frozen"):
+            other.commit()
+    table.update_schema().rename_column("amount", "total").commit()
+    table.update_schema().update_column("total", LongType()).commit()
+    assert ok(lake.manage("GET", "contracts/orders"))["alterations"] == []

@@ -50,6 +50,19 @@ def plan(lake, *arguments, **more):
     return ok(lake.manage("POST", "plans", {"source": contract(*arguments, **more)}))
 
 
+def test_under_a_lock_the_job_cannot_take_over_a_versioned_name(sqlite_root):
+    root, job = sqlite_root, sqlite_root.job
+    root.ci.apply(orders.PROMISED)
+    job.create("sales.copy")
+    ok(lock(root))
+    assert LOCKED in error(job.rename("sales.copy", "sales.orders__v1"), 403)
+    with pytest.raises(ForbiddenError, match=LOCKED):
+        job.catalog.create_table("sales.orders__v1", root.table.schema())
+    ok(job.rename("sales.copy", "sales.orders__v2"))
+    ok(lock(root, locked=False))
+    ok(job.rename("sales.orders__v2", "sales.orders__v1"))
+
+
 def test_the_privilege_manages_contracts_and_nothing_else(root):
     ci = root.ci
     assert plan(ci, orders.PROMISED)["changed"]

@@ -129,6 +129,12 @@ def test_nothing_can_be_changed_through_the_name(sqlite_server):
     assert read(lake, V1) == old(1, 2)
 
 
+def test_a_trigger_on_a_versioned_name_is_refused(sqlite_server):
+    under_notice(sqlite_server)
+    body = {"resources": [{"kind": "Trigger", "name": "model", "inputs": [V2]}]}
+    assert "Use sales.orders." in error(sqlite_server.manage("POST", "resources", body), 400)
+
+
 def test_a_real_table_of_that_name_wins(sqlite_server):
     lake = sqlite_server
     under_notice(lake)

@@ -163,6 +163,7 @@ def test_a_dropped_table_is_a_breach_until_it_is_restored(lake):
     [
         ("SELECT order_id FROM FROM", "cannot be analysed, because its SQL could not be parsed"),
         ("SELECT order_id FROM mysql.shop.orders", "which is not in this warehouse"),
+        (f"SELECT order_id FROM {VIEW}", "appears to read itself"),
     ],
 )
 def test_a_view_that_cannot_be_followed_is_reported_and_blocks_nothing(sqlite_server, sql, reason):
@@ -227,6 +228,28 @@ def test_the_tables_owner_binds_the_table_by_applying_or_accepting(teams, consen
         ok(analyst.manage("POST", "proposals", {"source": contract(**TERMS), "consumer": "finance"}))
         owner.step("accept", "big")
     assert violated_rules(owner.commit(without("amount"))) == ["view-broken"]
+
+
+def test_consent_does_not_spread_to_a_table_that_someone_elses_view_reads_later(teams):
+    owner, analyst, _ = teams
+    for name in ("sales.refunds", "sales.quotes"):
+        owner.create(name)
+    signed_view(analyst)
+    analyst.grant("manage-contracts", VIEW, "owner")
+    owner.apply(**TERMS)
+    ok(replace_view(analyst, VIEW, SQL.replace("orders", "refunds"), order_id="long"))
+    ok(owner.commit(without("amount"), "sales.refunds"))
+    ok(replace_view(analyst, VIEW, SQL.replace("orders", "quotes"), order_id="long"))
+    owner.apply(**TERMS)
+    assert violated_rules(owner.commit(without("amount"), "sales.quotes")) == ["view-broken"]
+
+
+def test_the_owners_own_view_binds_a_table_that_it_reads_later(teams):
+    owner, _, _ = teams
+    owner.create("sales.refunds")
+    signed_view(owner)
+    ok(replace_view(owner, VIEW, SQL.replace("orders", "refunds"), order_id="long"))
+    assert violated_rules(owner.commit(without("amount"), "sales.refunds")) == ["view-broken"]
 
 
 def test_a_view_tells_its_maker_nothing_about_a_hidden_table(teams):

@@ -289,7 +289,7 @@ def _check_views(context: CommitContext, results: list[EnforcementResult]) -> No
         if table and access.may_see(broken.view, table):
             violation = ContractViolation(state, state.contract, broken.change.name, broken.violation)
             by_change[broken.change].add(
-                violation, context.now, bool(state.signers) and access.binds(state, table)
+                violation, context.now, bool(state.signers) and access.binds(broken.view, table)
             )
     for result in by_change.values():
         result.views_seen = graph.seen

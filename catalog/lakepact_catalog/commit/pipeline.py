@@ -10,7 +10,14 @@ from typing import TypeVar
 from sqlalchemy import Connection
 
 from lakepact_catalog.auth.access_control import AccessControl
-from lakepact_catalog.commit import commit_events, location_checks, quarantine, rebuilds, refusal_events
+from lakepact_catalog.commit import (
+    commit_events,
+    location_checks,
+    name_checks,
+    quarantine,
+    rebuilds,
+    refusal_events,
+)
 from lakepact_catalog.commit.backend import TableBackend
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import ContractEnforcer, EnforcementResult, revalidate_views
@@ -155,6 +162,7 @@ class CommitPipeline:
             check_may_change(context.caller, change.name)
             if isinstance(change, PendingRename):
                 check_may_change(context.caller, change.new_name)
+            name_checks.check(context, change)
             *others, own = rebuilds.resolve(context, change)
             accompanying += others + quarantine.follow_rename(context, own[0])
             requested.append(own)

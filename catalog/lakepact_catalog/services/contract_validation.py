@@ -14,7 +14,7 @@ from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract, TablePromises
 from lakepact_contracts.parser import Problem
 from lakepact_contracts.rules import RuleViolation
-from lakepact_contracts.rules.schema import ColumnMissing, TypeMismatch
+from lakepact_contracts.rules.schema import ColumnMissing, ColumnReplaced, TypeMismatch
 from lakepact_events import types
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
@@ -82,8 +82,7 @@ class ContractValidation:
                 and not record.asset
             ):
                 table = self.table_store.metadata_file(self.warehouse, record).table
-                for message in renames.already_taken(earlier, promises, table):
-                    self._warn(message)
+                self._check_new_names(earlier, promises, table)
                 promises = likely_renames.add(earlier, promises, table)
                 self._warn_of_likely_renames(promises, table)
             tables.append(promises)
@@ -138,16 +137,21 @@ class ContractValidation:
                 else:
                     if violation.rule in rules.VALUE_RULES:
                         message += " To bind only new rows, add the term `existingData: ignore`."
-                    column = format_name(violation.path) or None
-                    self.mismatches.append(
-                        types.Violation(
-                            rule=violation.rule,
-                            contract=self.contract.id,
-                            table=name,
-                            column=column,
-                            message=message,
-                        )
-                    )
+                    self._add_mismatch(violation.rule, name, format_name(violation.path) or None, message)
+
+    def _check_new_names(self, earlier: TablePromises, promises: TablePromises, table: Table) -> None:
+        """Consumers would be told that a column is renamed, and would get the values of another."""
+        name = format_name(promises.name)
+        for former, present in renames.already_taken(earlier, promises, table):
+            message = (
+                f"Column {former.name!r} of {name} cannot be renamed to {present.name!r}, because the table has both "
+                f"[{ColumnReplaced.name}]. Drop {present.name!r} first. Or, to promise it in place of {former.name!r}, "
+                "give it an id of its own and no renamedFrom."
+            )
+            if self.parsed.status == "active":
+                self._add_mismatch(ColumnReplaced.name, name, present.name, message)
+            else:
+                self._warn(message)
 
     def _warn_of_likely_renames(self, promises: TablePromises, table: Table) -> None:
         for rename in renames.outstanding(promises, table).renames:
@@ -195,11 +199,7 @@ class ContractValidation:
                 f"The data in {name} does not meet the contract. "
                 "Someone with 'read' on it can see why, by planning this file."
             )
-            self.mismatches.append(
-                types.Violation(
-                    rule=WITHHELD, contract=self.contract.id, table=name, column=None, message=message
-                )
-            )
+            self._add_mismatch(WITHHELD, name, None, message)
 
     def _check_data(
         self, promises: TablePromises, record: TableRecord, table: Table, budget: Budget, schema_matches: bool
@@ -221,6 +221,11 @@ class ContractValidation:
                 elif not result.kept:
                     violations.append(result.violation)
         return violations, unproven
+
+    def _add_mismatch(self, rule: str, table: str, column: str | None, message: str) -> None:
+        self.mismatches.append(
+            types.Violation(rule=rule, contract=self.contract.id, table=table, column=column, message=message)
+        )
 
     def _warn(self, message: str) -> None:
         self.warnings[message] = None

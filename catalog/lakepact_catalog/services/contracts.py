@@ -41,7 +41,7 @@ from lakepact_common.errors import (
     ConflictError,
 )
 from lakepact_common.models import parse_identifier
-from lakepact_common.names import quote
+from lakepact_common.names import Identifier, quote
 from lakepact_contracts import lifecycle
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.lifecycle import ContractState, Signature, TransitionError
@@ -132,9 +132,11 @@ class ContractService:
     ) -> StepResult:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         proposal = self.reader.find(caller, warehouse, contract_id).state
+        subject = caller.principal.subject
+        sources = self._view_sources(warehouse, proposal.contract)
         transition = Transition(
             contract_id,
-            lambda state, _: lifecycle.applied_by(lifecycle.answer(state, True), caller.principal.subject),
+            lambda state, _: lifecycle.applied_by(lifecycle.answer(state, True), subject, sources),
             if_state=request.if_state or proposal.id,
         )
         validation = self.validation(warehouse, proposal.contract, ())
@@ -242,12 +244,13 @@ class ContractService:
                 )
             validation.link(in_force)
         contract = validation.contract
+        sources = self._view_sources(validation.warehouse, contract)
 
         def revise(state: ContractState | None, now: float) -> ContractState:
             # The lock is checked each time, since a notice that runs out meanwhile changes what the file does.
             after = lifecycle.revise(state, contract, now)
             _deny(permissions.lock_denial(state, after), validation, is_plan)
-            return lifecycle.applied_by(after, caller.principal.subject)
+            return lifecycle.applied_by(after, caller.principal.subject, sources)
 
         transition = Transition(
             contract.id, revise, first=lambda now: revise(None, now), source=(contract, file.source)
@@ -278,6 +281,10 @@ class ContractService:
                 if denial := permissions.lock_denial(current, transition.change(current, self.log.clock())):
                     raise denial
         return stored
+
+    def _view_sources(self, warehouse: Warehouse, contract: Contract) -> tuple[Identifier, ...]:
+        graph = ViewGraph(self.log.database, self.tables, warehouse, self.log.clock())
+        return graph.names_behind(table.name for table in contract.tables)
 
     def _lookup(self, warehouse: Warehouse, contract_id: str) -> StoredContract | None:
         with self.log.database.read() as connection:

@@ -57,7 +57,7 @@ class DependencyWarnings:
                 yield finding.message
         for inner in self.graph.views_behind(record, self._may_see):
             for source in filter(self._may_see, self.graph.sources(inner)):
-                if not access.binds(state, source):
+                if not access.binds(view, source):
                     yield (
                         f"A change to {format_name(source.name)} that breaks {format_name(record.name)} will be reported "
                         f"and not refused, until an owner of both applies or accepts contract {quote(state.contract.id)}."

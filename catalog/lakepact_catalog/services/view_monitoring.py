@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from graphlib import CycleError, TopologicalSorter
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.view_access import ViewAccess
@@ -90,7 +91,8 @@ def findings(
     sources: dict[Identifier, bool] = {}
     failures = []
     unreadable = []
-    for inner in graph.views_behind(view.record, may_see):
+    behind = graph.views_behind(view.record, may_see)
+    for inner in behind:
         subject = name if inner is view.record else f"{name} reads {format_name(inner.name)}, which"
         definition = graph.definition(inner)
         analysis = (
@@ -106,6 +108,10 @@ def findings(
             unreadable.append(
                 f"{subject} cannot be analysed, because {analysis.unreadable}. A change that breaks it may go unnoticed."
             )
+    if _has_cycle(graph, behind):
+        unreadable.append(
+            f"{name} cannot be analysed, because it or a view that it reads appears to read itself."
+        )
     for source, exists in sorted(sources.items()):
         finding = replace(kept, promise=f"{format_name(source)} exists")
         message = (
@@ -117,6 +123,17 @@ def findings(
         yield replace(kept, state="breached", message=_in_breach(view, " ".join(failures[:5]))), None
     else:
         yield replace(kept, state="unproven", message=unreadable[0]) if unreadable else kept, None
+
+
+def _has_cycle(graph: ViewGraph, views: list[TableRecord]) -> bool:
+    """This proves no failure, since a view may read a table of its own name in another catalog."""
+    try:
+        TopologicalSorter(
+            {view.id: [source.id for source in graph.sources(view)] for view in views}
+        ).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def _in_breach(view: ContractedView, reason: str) -> str:

@@ -128,6 +128,12 @@ class ViewGraph:
                     pending.append(record)
         return list(found.values())
 
+    def names_behind(self, names: Iterable[Identifier]) -> tuple[Identifier, ...]:
+        """Returns what the views among these names read, at any depth."""
+        views = (record for record in map(self._own_record, names) if record and record.kind == "view")
+        behind = (inner for view in views for inner in self.views_behind(view))
+        return tuple(sorted({source.name for inner in behind for source in self.sources(inner)}))
+
     def record(self, name: Identifier) -> TableRecord | None:
         """For a versioned name, this returns the record of the table behind it."""
         record = self._own_record(name)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from lakepact_common import durations
 from lakepact_common.json_types import Json
 from lakepact_common.names import format_name, in_region
-from lakepact_contracts import renames
+from lakepact_contracts import alterations, renames
 from lakepact_contracts.model import ColumnPromise, TablePromises, ValuePromise
 from lakepact_contracts.rules.base import (
     ColumnChange,
@@ -137,11 +137,11 @@ class SchemaFrozen(TableRule):
     def check(
         self, change: TableChange, promises: TablePromises, before: Table, after: Table
     ) -> Iterator[RuleViolation]:
-        if (
-            promises.frozen
-            and before.schema is not after.schema
-            and self._shape(before, change.is_rebuild) != self._shape(after, change.is_rebuild)
-        ):
+        if not promises.frozen or before.schema is after.schema:
+            return
+        # The table may still catch up with a revision's renames and widenings, of which every signer has had notice.
+        old, new = alterations.made(before, promises), alterations.made(after, promises)
+        if self._shape(old, change.is_rebuild) != self._shape(new, change.is_rebuild):
             yield self.violation((), f"Changing the frozen schema of {change.table}")
 
     @staticmethod

@@ -55,6 +55,11 @@ TRANSITIONS = {
         "new-contract": (None, (V1, NOW), UNSIGNED),
         "retired-contract": (RETIRED, (V1, NOW), UNSIGNED),
         "addition-applies-at-once": (SIGNED, (WITH_D, NOW), replace(SIGNED, contract=WITH_D)),
+        "new-major-number-alone-keeps-the-old-name": (
+            SIGNED,
+            (replace(V1, version="2.0.0"), NOW),
+            replace(SIGNED, contract=replace(V1, version="2.0.0"), former=V1_UNTIL_DEADLINE),
+        ),
         "removal-gives-notice": (SIGNED, (WITHOUT_C, NOW), REVISING),
         "removal-that-nobody-relies-on": (
             ONLY_MARKETING,

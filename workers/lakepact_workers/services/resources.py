@@ -15,10 +15,12 @@ from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import Warehouse
-from lakepact_catalog.store import audit_log, warehouses
+from lakepact_catalog.store import audit_log, table_versions, tables, warehouses
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import AccessDeniedError, BadRequestError
 from lakepact_common.models import RequestModel, ResponseModel, parse_identifier, to_datetime
+from lakepact_common.names import Identifier, format_name
+from lakepact_contracts import versioned_names
 from lakepact_events.outbox.log import EventLog, envelope, positioned
 from lakepact_events.types import Data
 from lakepact_workers.delivery.egress_policy import BlockedAddressError
@@ -153,10 +155,11 @@ class ResourceService:
         """Returns the holder with whose privileges the resource will work, if the caller may apply it."""
         self._check_destination(resource.to)
         if isinstance(resource, Trigger):
-            for table in self.access.table_securables(
-                warehouse, list(map(parse_identifier, resource.inputs))
-            ):
+            inputs = list(map(parse_identifier, resource.inputs))
+            for table in self.access.table_securables(warehouse, inputs):
                 self.access.require(caller.principal, "read", table)
+            for name in filter(versioned_names.split, inputs):
+                self._check_not_versioned(caller, warehouse, name)
         return self.access.resolve_holder(caller.principal, resource.holder)
 
     def require_control(
@@ -210,6 +213,20 @@ class ResourceService:
         if stored is None or not ownership.controls(stored.holder):
             raise ownership.not_found(kind, name)
         return warehouse, stored
+
+    def _check_not_versioned(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> None:
+        """A versioned name has no commits of its own, so the trigger would wait for ever."""
+        with self.log.database.read() as connection:
+            if tables.lookup(connection, warehouse, name):
+                return
+            versioned = table_versions.lookup(connection, warehouse, name, self.log.clock())
+        if versioned and versioned.exists:
+            (table,) = self.access.table_securables(warehouse, [versioned.record.name])
+            self.access.require(caller.principal, "read", table)
+            raise BadRequestError(
+                f"{format_name(name)} is a versioned name, and a trigger's input must be a table. "
+                f"Use {format_name(versioned.record.name)}."
+            )
 
     def _check_destination(self, destination: Destination | None) -> None:
         if destination is None or destination.url is None:

@@ -195,6 +195,7 @@ def _require_applicable(plan: FolderPlan, if_plan: str | None) -> None:
         )
     if if_plan not in (None, plan.id):
         raise ConflictError(
-            "The folder or the catalog has changed since that plan, so nothing was applied. Plan it again.",
+            "The folder or the catalog has changed since that plan, so nothing was applied. "
+            "Plan it again with `lakepact plan`.",
             "StaleStateException",
         )

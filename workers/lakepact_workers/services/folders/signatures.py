@@ -46,7 +46,9 @@ class SignaturePlanner:
         if earlier and spec.holder is None:  # otherwise each person who applies the folder would take it over
             signature = replace(signature, holder=earlier.holder)
         if held and earlier and (held.applied, held.source_digest) == (_marker(earlier), _digest(spec)):
-            signature = replace(signature, columns=earlier.columns)  # they may have been renamed or dropped since
+            signature = replace(
+                signature, columns=earlier.columns
+            )  # they may have been renamed or dropped since
         step = contract_steps.sign(spec.contract, signature, self.service.cipher)
         is_changed = queued.add(step, self.queue.clock())
         action: Action = "created" if earlier is None else "updated" if is_changed else "unchanged"
