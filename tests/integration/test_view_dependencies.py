@@ -193,8 +193,9 @@ def teams(provider, tmp_path):
     """Yields the owner of sales.orders, an analyst who may read it and make views, and the administrator."""
     with identity.secured(tmp_path / "data", provider) as root:
         owner, analyst = (TestServer(root.url, token=provider.signed(name)) for name in ("owner", "analyst"))
-        for name in ("owner", "analyst"):
-            root.grant("create", "warehouse:default", name)
+        root.catalog.create_namespace("reports")
+        root.grant("create", "warehouse:default", "owner")
+        root.grant("create", "namespace:reports", "analyst")
         owner.create()
         owner.grant("read", "sales.orders", "analyst")
         yield owner, analyst, root
