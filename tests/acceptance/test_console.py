@@ -71,7 +71,7 @@ def press(page, name, role="button"):
     page.get_by_role(role, name=name, exact=True).click()
 
 
-def test_a_contract_is_signed_terminated_and_released_in_the_console(tab, provider, tmp_path, receiver):
+def test_a_contract_is_signed_terminated_and_approved_in_the_console(tab, provider, tmp_path, receiver):
     with identity.secured(tmp_path, provider) as root:
         root.create()
         root.apply()
@@ -104,11 +104,11 @@ def test_a_contract_is_signed_terminated_and_released_in_the_console(tab, provid
         press(owner, "Give notice", "link")
         expect(owner.get_by_role("region", name="What depends")).to_contain_text("finance")
         press(owner, "Give notice")
-        expect(owner.get_by_role("button", name="Release")).to_have_count(0)
+        expect(owner.get_by_role("button", name="Approve")).to_have_count(0)
         alice.goto(root.url)
         expect(alice.locator("main")).to_contain_text("ends in 6 d 23 h")
         alice.goto(receiver.hears("finance", "contract.deprecated").json["data"]["alert"]["link"])
-        press(alice, "Release")
+        press(alice, "Approve")
         ok(root.commit(without("amount")))
         (cookie,) = (each for each in alice.context.cookies() if each["name"] == "lakepact-visitor")
         assert (cookie["httpOnly"], cookie["sameSite"]) == (True, "Lax")

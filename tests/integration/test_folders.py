@@ -65,7 +65,9 @@ def show(lake, contract_id="orders"):
 
 
 def everything(lake):
-    return [lake.events(), *(run(lake, noun, "list") for noun in ("contract", "subscription", "trigger"))]
+    """A trigger's status is left out, because it changes when a worker has checked a new contract."""
+    triggers = [trigger | {"status": None} for trigger in run(lake, "trigger", "list")]
+    return [lake.events(), run(lake, "contract", "list"), run(lake, "subscription", "list"), triggers]
 
 
 def test_a_folder_is_planned_then_applied_and_a_repeat_changes_nothing(lake, folder):
