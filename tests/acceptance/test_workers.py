@@ -94,7 +94,7 @@ def test_a_notice_sends_start_reminder_and_end_alerts(plant):
     for who in ("finance", "early", "owner"):
         plant.receiver.hears(f"grace/{who}", "contract.retired")
     alert = plant.receiver.hears("grace/finance", "contract.deprecated").json["data"]["alert"]
-    assert "lakepact contract release grace" in alert["action"]
+    assert "lakepact contract approve grace --consumer NAME --if-state " in alert["action"]
     assert alert["deadline"].endswith("UTC")
     assert [len(plant.receiver.at(f"grace/{who}", "contract.reminded")) for who in ("finance", "early")] == [
         1,
