@@ -68,7 +68,7 @@ def made(table: Table, promises: TablePromises, dropped: Collection[int] = ()) -
         for promise in promises.columns
         if (column := renames.find(table, promise.path, promises))
     }
-    return table.with_schema(read_only_copy.altered(table, changed, dropped))
+    return read_only_copy.altered(table, changed, dropped)
 
 
 def _how_to_add(promises: TablePromises, path: Identifier) -> str:

@@ -14,6 +14,7 @@ from lakepact_catalog.model import principals, privileges
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import SERVER, Securable
 from lakepact_catalog.store import policies
+from lakepact_common.db.engine import Database
 from lakepact_common.errors import AccessDeniedError
 
 
@@ -49,6 +50,18 @@ def whom_to_ask(subjects: list[str]) -> str:
     if not subjects:
         return "Nobody holds one. Ask an administrator to grant it."
     return f"Ask {', '.join(map(principals.display_name, subjects[:5]))}."
+
+
+def barring(
+    database: Database, access: AccessControl, principal: Principal, target: Securable
+) -> tuple[Securable, list[str]] | None:
+    """If the target is locked and the principal is not one of its managers, returns the lock and the managers."""
+    with database.read() as connection:
+        locked = lock_over(connection, target)
+    if locked is None:
+        return None
+    subjects = managers(access, target)
+    return None if includes(access, subjects, principal) else (locked, subjects)
 
 
 def require_control(access: AccessControl, principal: Principal, target: Securable, action: str) -> None:

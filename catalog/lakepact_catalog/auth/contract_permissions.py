@@ -100,12 +100,8 @@ class ContractPermissions:
         if self.principal.unrestricted or before is None or not (loss := weakening.describe(before, after)):
             return None
         for target in self._targets(_versions(before)):
-            with self.database.read() as connection:
-                locked = contract_locks.lock_over(connection, target)
-            if locked is None:
-                continue
-            managers = contract_locks.managers(self.access, target)
-            if not contract_locks.includes(self.access, managers, self.principal):
+            if barred := contract_locks.barring(self.database, self.access, self.principal, target):
+                locked, managers = barred
                 return AccessDeniedError(
                     f"{self.principal.name} may not take this step on contract {quote(before.contract.id)}: {loss}, "
                     f"and the contracts in {locked} are locked. That takes a grant of 'manage-contracts' on the "

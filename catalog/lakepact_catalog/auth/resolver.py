@@ -57,15 +57,24 @@ class NameResolver:
         return self.access.authorize_table(caller.principal, privilege, warehouse, name, record, kind)
 
     def table_or_version(
-        self, caller: Caller, warehouse: Warehouse, name: Identifier, privilege: Privilege
+        self,
+        caller: Caller,
+        warehouse: Warehouse,
+        name: Identifier,
+        privilege: Privilege,
+        kind: str = "table",
     ) -> tuple[TableRecord, VersionedTable | None]:
-        """Finds an Iceberg table for an engine. For a versioned name, the record is that of the table behind it."""
-        if versioned_names.split(name) and not self.tables.lookup_as(caller, warehouse, name):
+        """Like `table`, but also finds a versioned name. The record is then that of the table behind it."""
+        if (
+            kind in ("", "table")
+            and versioned_names.split(name)
+            and not self.tables.lookup_as(caller, warehouse, name)
+        ):
             with self.database.read() as connection:
                 versioned = table_versions.lookup(connection, warehouse, name, self.tables.clock())
             if versioned and authorize_version(self.access, caller, warehouse, versioned, privilege):
                 return versioned.record, versioned
-        return self.table(caller, warehouse, name, privilege, "table"), None
+        return self.table(caller, warehouse, name, privilege, kind), None
 
     def _old_version(self, warehouse: Warehouse, name: Identifier) -> TableRecord | None:
         """A version that a rebuild has replaced can be read until it is purged, so that runs can be repeated."""

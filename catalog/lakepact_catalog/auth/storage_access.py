@@ -46,13 +46,19 @@ class StorageDelegation:
         self._vended: TTLCache[Any, list[Json]] = TTLCache(5000, REUSE_SECONDS, time.monotonic)
 
     def access_for(
-        self, caller: Caller, warehouse: Warehouse, name: Identifier, table_id: str
+        self,
+        caller: Caller,
+        warehouse: Warehouse,
+        record: TableRecord,
+        versioned: VersionedTable | None = None,
     ) -> StorageAccess:
-        """Returns the access of a caller who is already known to have `read`."""
+        """Returns the access of a caller who is already known to have `read`. A versioned name gives no writes."""
+        if versioned:
+            return StorageAccess(caller, warehouse, versioned.name, record.id, write=False)
         write = self._access_control.allows(
-            caller.principal, "write", privileges.table(warehouse.securable, name, table_id)
+            caller.principal, "write", privileges.table(warehouse.securable, record.name, record.id)
         )
-        return StorageAccess(caller, warehouse, name, table_id, write and not is_system(name))
+        return StorageAccess(caller, warehouse, record.name, record.id, write and not is_system(record.name))
 
     def load_config(
         self,
@@ -64,9 +70,7 @@ class StorageDelegation:
         """Returns `table_config` for a table or a view that the caller may read."""
         if not warehouse.delegation or record.kind == "view":
             return {"config": warehouse.client_config}
-        if versioned:
-            return self.table_config(StorageAccess(caller, warehouse, versioned.name, record.id, write=False))
-        return self.table_config(self.access_for(caller, warehouse, record.name, record.id))
+        return self.table_config(self.access_for(caller, warehouse, record, versioned))
 
     def table_config(self, access: StorageAccess) -> Json:
         """Returns the `config` and `storage-credentials` of a load response.

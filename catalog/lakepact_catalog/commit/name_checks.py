@@ -20,12 +20,11 @@ def check(context: CommitContext, change: PendingChange) -> None:
         return
     with context.database.read() as connection:
         versioned = table_versions.lookup(connection, context.warehouse, name, context.now)
-        if not (versioned and versioned.exists):
-            return
-        target = privileges.table(context.warehouse.securable, versioned.record.name, versioned.record.id)
-        locked = contract_locks.lock_over(connection, target)
-    managers = contract_locks.managers(context.access, target)
-    if locked and not contract_locks.includes(context.access, managers, principal):
+    if not (versioned and versioned.exists):
+        return
+    target = privileges.table(context.warehouse.securable, versioned.record.name, versioned.record.id)
+    if barred := contract_locks.barring(context.database, context.access, principal, target):
+        locked, managers = barred
         raise AccessDeniedError(
             f"{principal.name} may not take over the versioned name {format_name(name)}, because the contracts in "
             f"{locked} are locked. {contract_locks.whom_to_ask(managers)}",

@@ -77,7 +77,7 @@ def _without_replaced(change: TableChange) -> Table | None:
     """A column that is dropped and added again has lost its values, so to a view it counts as gone."""
     after = change.after
     if after and (replaced := replaced_columns(change)):
-        return after.with_schema(read_only_copy.altered(after, dropped={column.id for column in replaced}))
+        return read_only_copy.altered(after, dropped={column.id for column in replaced})
     return after
 
 

@@ -73,7 +73,7 @@ class AssetService:
         view = _view(record)
         config = warehouse.client_config
         if warehouse.delegation == "credentials":
-            storage = self.delegation.access_for(caller, warehouse, record.name, record.id)
+            storage = self.delegation.access_for(caller, warehouse, record)
             config |= self.delegation.credentials(storage)[0]["config"]
         self.usage.count(record.id, caller, "loads", self.log.clock())
         return view.model_copy(update={"config": config})

@@ -75,6 +75,8 @@ class ContractQueryService:
             else clause
             for clause in contract.clauses_at(stored.state.stage)
         ]
+        if stored.state.binding:
+            self.usage.flush()  # so that the latest readers of its versioned names are listed
         return ContractDetail(
             **dict(ContractView.of(stored.state, self.log.clock())),
             clauses=clauses,
@@ -191,7 +193,8 @@ class ContractQueryService:
         self, warehouse: Warehouse, state: ContractState, record: TableRecord
     ) -> Iterator[VersionedNameView]:
         versions = versioned_names.of_contract(state, record.name)
-        self.usage.flush()
+        if not versions:
+            return
         with self.log.database.read() as connection:
             taken = tables.lookup_many(connection, warehouse, [version.name for version in versions])
             uses = usage.for_table(connection, record.id, self.log.clock() - usage.RECENT_SECONDS)

@@ -46,6 +46,4 @@ class TableStorageService:
             )
             return StorageAccess(caller, warehouse, name, staging_id, write=True)
         record, versioned = self.resolver.table_or_version(caller, warehouse, name, privilege)
-        if versioned:
-            return StorageAccess(caller, warehouse, versioned.name, record.id, write=False)
-        return self.delegation.access_for(caller, warehouse, record.name, record.id)
+        return self.delegation.access_for(caller, warehouse, record, versioned)

@@ -100,10 +100,7 @@ class TableService:
 
     def check_exists(self, caller: Caller, warehouse_name: str, name: Identifier, kind: TableKind) -> None:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        if kind == "table":
-            self.resolver.table_or_version(caller, warehouse, name, "describe")
-        else:
-            self.resolver.table(caller, warehouse, name, "describe", kind)
+        self.resolver.table_or_version(caller, warehouse, name, "describe", kind)
 
     def list_names(
         self,

@@ -14,7 +14,7 @@ from lakepact_catalog.model.records import StoredContract, Warehouse
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contract_requests import check_address
 from lakepact_catalog.services.paging import describable_tables
-from lakepact_catalog.store import contracts, identities, table_versions, tables, usage
+from lakepact_catalog.store import contracts, identities, tables, usage
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UnusedRecord, UsageRecord, UsageRecorder
 from lakepact_common.durations import DAY
@@ -105,8 +105,9 @@ class UsageService:
         record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
         if report.report_type != "scan-report":
             return
-        file = self.tables.metadata_file(warehouse, record)
-        table = table_versions.metadata(versioned, file, file.location) if versioned else file.table
+        table = self.tables.metadata_file(warehouse, record).table
+        if versioned:
+            table = table.with_schema(versioned.schema(table))
         filtered = (table.column(tuple(term.split("."))) for term in _filter_terms(report.filter))
         field_ids = {*(report.projected_field_ids or ()), *(column.id for column in filtered if column)}
         if engine := (report.metadata or {}).get("engine-name"):
@@ -121,11 +122,7 @@ class UsageService:
     ) -> TableUsage:
         """For a versioned name, this lists only those who have read that name."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        versioned = None
-        if versioned_names.split(name) and not self.tables.lookup(warehouse, name):
-            record, versioned = self.resolver.table_or_version(caller, warehouse, name, "describe")
-        else:
-            record = self.resolver.table(caller, warehouse, name, "describe")
+        record, versioned = self.resolver.table_or_version(caller, warehouse, name, "describe", kind="")
         columns = {} if record.asset else self.tables.metadata_file(warehouse, record).table.columns
         self.recorder.flush()
         with self.log.database.read() as connection:

@@ -27,8 +27,7 @@ def dependent_views(
     graph = ViewGraph(database, store, warehouse, store.clock())
     without = None
     if column:
-        current = store.metadata_file(warehouse, table).table
-        without = current.with_schema(read_only_copy.altered(current, dropped={column.id}))
+        without = read_only_copy.altered(store.metadata_file(warehouse, table).table, dropped={column.id})
     found: dict[str, DependentView] = {}
     for view in _readers(database, warehouse, [table]):
         if table.id in _source_ids(graph, view):

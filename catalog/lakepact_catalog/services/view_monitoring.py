@@ -100,7 +100,7 @@ def findings(
             if definition
             else problems.Analysis(unreadable="its metadata file is damaged")
         )
-        sources |= {fold_path(source): found is not None for source, found in analysis.sources.items()}
+        sources |= {fold_path(source): exists for source, exists in analysis.sources.items()}
         failures += sorted(
             f"{subject} fails, because it {item.text}." for item in analysis.problems if item.certain
         )

@@ -23,8 +23,8 @@ _FAMILIES = {
 @dataclass(slots=True)
 class Analysis:
     problems: set[ViewProblem] = field(default_factory=set)
-    # For each table or view that it reads, by the name that it uses: the name in the catalog, if that exists.
-    sources: dict[Identifier, Identifier | None] = field(default_factory=dict)
+    # For each table or view that it reads, by the name that it uses: whether it exists.
+    sources: dict[Identifier, bool] = field(default_factory=dict)
     unreadable: str = ""
 
 
@@ -35,10 +35,10 @@ def analyse(definition: ViewDefinition, catalog: Catalog) -> Analysis:
         candidates = definition.candidates(reference)
         for name in candidates:
             if table := catalog(name):
-                analysis.sources[candidates[0]] = name
+                analysis.sources[candidates[0]] = True
                 return table
         for name in candidates[:1]:
-            analysis.sources[name] = None
+            analysis.sources[name] = False
             text = f"reads {format_name(name)}, which does not exist"
             analysis.problems.add(ViewProblem("table", fold_path(name), text, certain=False))
         return None

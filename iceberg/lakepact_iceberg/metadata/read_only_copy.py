@@ -31,14 +31,16 @@ def schema(table: Table, shown: Mapping[int, ShownColumn]) -> Json:
     return _Pruner(shown, kept).type(table.schema, whole=not shown) | _next_schema_id(table)
 
 
-def altered(table: Table, changed: Mapping[int, ShownColumn] = {}, dropped: Collection[int] = ()) -> Json:
-    """Returns the schema that the table would have if these columns were changed and those dropped."""
+def altered(table: Table, changed: Mapping[int, ShownColumn] = {}, dropped: Collection[int] = ()) -> Table:
+    """Returns the table as it would be if these columns were changed and those dropped."""
     shown = {
         column.id: replace(changed.get(column.id) or ShownColumn(column.path[-1]), whole=False)
         for column in table.columns.values()
         if column.id not in dropped
     }
-    return _Pruner(shown, set(shown)).type(table.schema, whole=False) | _next_schema_id(table)
+    return table.with_schema(
+        _Pruner(shown, set(shown)).type(table.schema, whole=False) | _next_schema_id(table)
+    )
 
 
 def _next_schema_id(table: Table) -> Json:

@@ -46,9 +46,8 @@ class SignaturePlanner:
         if earlier and spec.holder is None:  # otherwise each person who applies the folder would take it over
             signature = replace(signature, holder=earlier.holder)
         if held and earlier and (held.applied, held.source_digest) == (_marker(earlier), _digest(spec)):
-            signature = replace(
-                signature, columns=earlier.columns
-            )  # they may have been renamed or dropped since
+            # The file's columns may have been renamed or dropped since it was applied.
+            signature = replace(signature, columns=earlier.columns)
         step = contract_steps.sign(spec.contract, signature, self.service.cipher)
         is_changed = queued.add(step, self.queue.clock())
         action: Action = "created" if earlier is None else "updated" if is_changed else "unchanged"
