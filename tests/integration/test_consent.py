@@ -21,10 +21,6 @@ def revisions(lake):
     return [(revision["version"], revision["status"]) for revision in listed]
 
 
-def plan(lake, *arguments, **more):
-    return ok(lake.manage("POST", "plans", {"source": contract(*arguments, **more)}))
-
-
 @pytest.mark.parametrize("names_state", [False, True])
 def test_approving_twice_keeps_the_signature_and_unsigning_twice_is_harmless(lake, names_state):
     state = under_notice(lake)
@@ -115,7 +111,7 @@ def test_a_file_that_cancels_a_notice_says_so_in_its_plan_and_in_an_event(sqlite
     lake = sqlite_server
     under_notice(lake)
     addition = {"properties": PROMISED + ONLY_NOTE, "version": "1.1.0"}
-    (warning,) = plan(lake, **addition)["warnings"]
+    (warning,) = lake.plan(**addition)["warnings"]
     assert "2.0.0" in warning
     assert lake.apply(**addition)["contract"]["notice"] is None
     (event,) = lake.events("lakepact.contract.reinstated")
@@ -131,5 +127,5 @@ def test_a_version_number_cannot_be_given_to_other_promises(sqlite_server):
     for version in ("1.0.0", "2.0.0", "v2.0"):
         assert "already stands for other promises" in error(lake.try_apply(ONLY_NOTE, version=version), 409)
     lake.step("withdraw")
-    assert "already stands for other promises" in plan(lake, ONLY_NOTE, version="2.0.0")["rejection"]
+    assert "already stands for other promises" in lake.plan(ONLY_NOTE, version="2.0.0")["rejection"]
     assert lake.apply(WITHOUT_AMOUNT, version="2.0.0")["affected"] == ["finance"]

@@ -14,6 +14,7 @@ from lakepact_workers.services.folders.service import FolderService
 from lakepact_workers.services.resources import ResourceService
 from tests.support import identity, orders
 from tests.support.lakes import TestServer, command, contract, ok, violated_rules, without
+from tests.support.services import eventually
 
 DAY = 86400
 BOTH = "- {name: amount}\n- {name: note}"
@@ -65,9 +66,10 @@ def show(lake, contract_id="orders"):
 
 
 def everything(lake):
-    """A trigger's status is left out, because it changes when a worker has checked a new contract."""
-    triggers = [trigger | {"status": None} for trigger in run(lake, "trigger", "list")]
-    return [lake.events(), run(lake, "contract", "list"), run(lake, "subscription", "list"), triggers]
+    """A trigger is held until a worker has checked a new contract, so this waits for that."""
+    orders.caught_up(lake)
+    eventually(lambda: not any("being checked" in item["status"] for item in run(lake, "trigger", "list")))
+    return [lake.events(), *(run(lake, noun, "list") for noun in ("contract", "subscription", "trigger"))]
 
 
 def test_a_folder_is_planned_then_applied_and_a_repeat_changes_nothing(lake, folder):

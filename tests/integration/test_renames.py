@@ -156,8 +156,7 @@ def test_a_rename_to_the_name_of_another_column_is_refused(sqlite_server):
 def test_the_plan_warns_that_a_change_of_case_is_no_rename(sqlite_server):
     orders.create(sqlite_server, 1.0)
     sqlite_server.apply("- {name: amount, id: money}")
-    source = contract("- {name: Amount, id: money}", version="2.0.0")
-    (warning,) = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
+    (warning,) = sqlite_server.plan("- {name: Amount, id: money}", version="2.0.0")["warnings"]
     assert "differs from 'amount' only by case" in warning
 
 

@@ -46,10 +46,6 @@ def lock(lake, on="namespace:sales", locked=True):
     return lake.manage("POST", "contract-lock", {"on": on, "locked": locked})
 
 
-def plan(lake, *arguments, **more):
-    return ok(lake.manage("POST", "plans", {"source": contract(*arguments, **more)}))
-
-
 def test_under_a_lock_the_job_cannot_take_over_a_versioned_name(sqlite_root):
     root, job = sqlite_root, sqlite_root.job
     root.ci.apply(orders.PROMISED)
@@ -65,7 +61,7 @@ def test_under_a_lock_the_job_cannot_take_over_a_versioned_name(sqlite_root):
 
 def test_the_privilege_manages_contracts_and_nothing_else(root):
     ci = root.ci
-    assert plan(ci, orders.PROMISED)["changed"]
+    assert ci.plan(orders.PROMISED)["changed"]
     ci.apply(orders.PROMISED)
     root.step("sign", consumer="finance")
     for step, body in (
@@ -100,12 +96,12 @@ def test_plans_and_refused_files_tell_nothing_of_the_values_without_read(sqlite_
     def at_most(limit):
         return f"- {{name: amount, logicalType: number, logicalTypeOptions: {{maximum: {limit}}}}}"
 
-    assert "Found: " in plan(job, at_most(1000))["mismatches"][0]["message"]
-    failing, passing = plan(ci, at_most(1000)), plan(ci, at_most(9000))
+    assert "Found: " in job.plan(at_most(1000))["mismatches"][0]["message"]
+    failing, passing = ci.plan(at_most(1000)), ci.plan(at_most(9000))
     assert failing["mismatches"] == passing["mismatches"] == []
     assert failing["warnings"] == passing["warnings"]
     assert "was not checked, because you lack 'read'" in failing["warnings"][0]
-    assert plan(ci, "- {name: missing}")["mismatches"][0]["rule"] == "column-missing"
+    assert ci.plan("- {name: missing}")["mismatches"][0]["rule"] == "column-missing"
 
     one_row = ci.try_apply(at_most(1000))
     other_rule = ci.try_apply("- {name: note, logicalType: string, logicalTypeOptions: {minLength: 5}}")
@@ -118,7 +114,7 @@ def test_plans_and_refused_files_tell_nothing_of_the_values_without_read(sqlite_
 def test_a_new_sql_rule_takes_read(sqlite_root):
     job, ci = sqlite_root.job, sqlite_root.ci
     rule = "[{type: sql, query: 'SELECT count(*) FROM {object} WHERE amount < 0', mustBe: 0}]"
-    assert "add or change a SQL rule" in plan(ci, orders.PROMISED, quality=rule)["warnings"][0]
+    assert "add or change a SQL rule" in ci.plan(orders.PROMISED, quality=rule)["warnings"][0]
     for status in ("active", "draft"):
         assert "ci lacks 'read'" in error(ci.try_apply(orders.PROMISED, quality=rule, status=status), 403)
     job.apply(orders.PROMISED, quality=rule)
@@ -144,7 +140,7 @@ def test_under_a_lock_an_owner_may_tighten_but_only_a_holder_may_weaken(root):
         ):
             assert LOCKED in error(response, 403)
             assert error(response, 403).endswith("Ask ci.")
-    assert LOCKED in plan(job, LOOSER, version="2.0.0")["warnings"][0]
+    assert LOCKED in job.plan(LOOSER, version="2.0.0")["warnings"][0]
     assert job.apply(STRICTER, version="1.1.0")["changed"]
     # A second, more lenient contract takes nothing from the first.
     job.apply(orders.PROMISED, id="lenient", sla=orders.terms(rebuildWindow="1h", onViolation="quarantine"))

@@ -7,7 +7,7 @@ from pyiceberg.table import StaticTable
 
 from lakepact_common.durations import DAY
 from tests.support import identity
-from tests.support.lakes import TestServer, contract, error, field, ok, schema
+from tests.support.lakes import TestServer, error, field, ok, schema
 
 V1, V2 = "sales.orders__v1", "sales.orders__v2"
 FIRST = """
@@ -191,8 +191,7 @@ def test_the_plan_warns_of_a_column_that_a_waiting_name_would_lose(sqlite_server
     under_notice(sqlite_server)
     if is_withdrawn:
         sqlite_server.step("withdraw")
-    source = contract(FIRST.replace("amount", "gross"), version="2.1.0")
-    warnings = ok(sqlite_server.manage("POST", "plans", {"source": source}))["warnings"]
+    warnings = sqlite_server.plan(FIRST.replace("amount", "gross"), version="2.1.0")["warnings"]
     assert any(f"moved to {V2} lose 'total', 'buyer.country' at once" in text for text in warnings)
 
 
@@ -226,7 +225,7 @@ def test_the_plan_says_what_a_versioned_name_cannot_show(sqlite_server, properti
     lake.catalog.create_table("sales.orders", SCHEMA)
     lake.apply(FIRST)
     lake.step("sign", consumer="finance")
-    warnings = ok(lake.manage("POST", "plans", {"source": contract(properties, version=version)}))["warnings"]
+    warnings = lake.plan(properties, version=version)["warnings"]
     assert any(warning in text for text in warnings) if warning else warnings == []
 
 

@@ -234,6 +234,9 @@ class TestServer:
     def apply(self, *arguments, **more):
         return ok(self.try_apply(*arguments, **more))
 
+    def plan(self, *arguments, **more):
+        return ok(self.manage("POST", "plans", {"source": contract(*arguments, **more)}))
+
     def step(self, step, id="orders", **body):
         return ok(self.manage("POST", f"contracts/{id}/{step}", body))
 
