@@ -41,6 +41,7 @@ from lakepact_catalog.services.purge import Purger
 from lakepact_catalog.services.recovery import RecoveryService
 from lakepact_catalog.services.refusals import RefusalService
 from lakepact_catalog.services.replay import ReplayService
+from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.services.scan_planning import ScanPlanningService
 from lakepact_catalog.services.search import SearchService
 from lakepact_catalog.services.sessions import SessionService
@@ -123,6 +124,7 @@ class Container:
             settings.check_time,
             QueryLimits(settings.query_time, settings.query_mib << 20),
         )
+        self.rule_inputs = RuleInputs(self.access, self.tables, self.checker)
         self.locks = TableLocks()
         self.pipeline = CommitPipeline(
             log,
@@ -172,7 +174,16 @@ class Container:
         governance = GovernanceService(log, access, resolver)
         publishing = PublishService(resolver, tables, self.pipeline, self.checker)
         contracts = ContractService(
-            log, access, resolver, tables, reader, self.checker, self.cipher, self.locks, self.usage
+            log,
+            access,
+            resolver,
+            tables,
+            reader,
+            self.checker,
+            self.cipher,
+            self.locks,
+            self.usage,
+            self.rule_inputs,
         )
         resources = ResourceService(log, access, resolver, self.cipher, self.sender, self.triggers)
         return Services(
@@ -180,7 +191,9 @@ class Container:
             audit=AuditService(log, access),
             authentication=AuthenticationService(log, access, tokens),
             clients=self.clients,
-            contract_checks=ContractCheckService(log, resolver, tables, reader, self.checker, publishing),
+            contract_checks=ContractCheckService(
+                log, resolver, tables, reader, self.checker, publishing, self.rule_inputs
+            ),
             contract_drafts=ContractDraftService(log, access, resolver, tables, reader, self.checker),
             contract_queries=ContractQueryService(log, access, resolver, tables, reader, self.usage),
             contracts=contracts,
@@ -203,7 +216,7 @@ class Container:
             runs=RunService(self.database, access, resolver, self.runs),
             search=SearchService(log, access, resolver, tables, reader),
             sessions=SessionService(log, self.cipher, tokens),
-            status=StatusService(log, access, relay, self.usage),
+            status=StatusService(log, access, relay, self.usage, self.warehouses),
             tables=TableService(
                 log,
                 access,
@@ -263,7 +276,9 @@ class Container:
 
     def job_executor(self) -> JobExecutor:
         log = self.log
-        slo_checker = SloChecker(self.database, self.tables, ContractMonitor(log, self.tables, self.checker))
+        slo_checker = SloChecker(
+            self.database, self.tables, ContractMonitor(log, self.tables, self.checker, self.rule_inputs)
+        )
         policy_scheduler = MaintenanceScheduler(log, self.maintenance)
         job_handlers: dict[str, JobHandler] = {
             deliveries.JOB_KIND: Deliverer(log, self.cipher, self.visibility, self.sender).deliver,

@@ -4,6 +4,7 @@ from lakepact_app.container import Container
 from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.store import (
     audit_log,
+    check_history,
     idempotency,
     refusals,
     reservations,
@@ -27,7 +28,7 @@ def delete_expired_rows(container: Container) -> None:
     with container.database.write() as connection:
         for store in (idempotency, reservations, scan_plans, refusals, sessions):
             store.expire(connection, now)
-        for store in (audit_log, table_history, usage):
+        for store in (audit_log, table_history, check_history, usage):
             store.expire(connection, now - container.settings.audit_retention)
         groups.expire(connection, now - container.settings.event_retention)
 

@@ -136,7 +136,8 @@ class Settings(BaseSettings):
         "twice this number are allowed.",
     )
     audit_retention: Seconds = Field(
-        400 * durations.DAY, description="How long the audit trail, table history and usage records are kept."
+        400 * durations.DAY,
+        description="How long the audit trail, usage records, and the history of tables and promises are kept.",
     )
     drop_grace: Annotated[float, BeforeValidator(lambda value: seconds(str(value))), _DURATION] = Field(
         7 * durations.DAY,

@@ -81,9 +81,38 @@ class CheckInfo:
     rule: str
     promise: str
     state: str
-    """`kept`, `breached`, `unproven`, or `pending` if the data has changed since the check passed."""
+    """`kept`, `breached`, `warned`, `unproven`, or `pending` if the data has changed since the check passed."""
     message: str
     at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class PeriodInfo:
+    """A stretch of time in which a promise had one state."""
+
+    state: str
+    start: datetime
+    end: datetime | None
+    """None while it lasts."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PromiseHistoryInfo:
+    """How one promise about data has fared."""
+
+    table: str
+    rule: str
+    promise: str
+    state: str | None
+    """`kept`, `breached`, `warned` or `unproven`. It is None if this is no longer promised."""
+    kept_seconds: float
+    breached_seconds: float
+    warned_seconds: float
+    unproven_seconds: float
+    kept_share: float
+    """From 0 to 1. Unproven time does not count as kept."""
+    periods: list[PeriodInfo]
+    """The latest 200, newest first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -728,7 +757,7 @@ class PromiseCheckInfo:
     rule: str
     promise: str
     state: str
-    """kept, breached or unproven."""
+    """kept, breached, warned or unproven."""
     preexisting: bool
     """Whether the promise is no worse on the branch than on `main`."""
     message: str

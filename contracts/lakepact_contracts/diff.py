@@ -1,5 +1,6 @@
 """Compares two versions of a contract, and checks that the version number reflects the difference."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,9 +8,18 @@ from enum import Enum, auto
 from typing import Any, Literal
 
 from lakepact_common import durations
-from lakepact_common.names import Identifier, fold_path, format_name, in_region, overlap
+from lakepact_common.names import Identifier, fold_case, fold_path, format_name, in_region, overlap
 from lakepact_contracts import renames
-from lakepact_contracts.model import ColumnPromise, Contract, TablePromises, ValuePromise
+from lakepact_contracts.model import (
+    ColumnPromise,
+    Contract,
+    CustomPromise,
+    ReferencePromise,
+    TablePromises,
+    Threshold,
+    UnenforcedTerm,
+    ValuePromise,
+)
 from lakepact_contracts.rules import VALUE_RULES, RuleViolation, describe_promise
 from lakepact_contracts.rules.schema import ColumnMissing, TypeMismatch
 
@@ -103,6 +113,8 @@ def differences(old: Contract, new: Contract) -> list[Difference]:
     if old.status == "draft":
         result += [difference("cosmetic", "left out of the draft", removed) for removed in _only_in(old, new)]
     result += [difference("addition", "newly promised", added) for added in _added(old, new)]
+    for verb, one, other in (("no longer stated", old, new), ("newly stated", new, old)):
+        result += [difference("cosmetic", verb, note) for note in _notes_only_in(one, other)]
     for attribute in ("id", "name", "owner", "status"):
         old_value, new_value = getattr(old, attribute), getattr(new, attribute)
         if old_value != new_value:
@@ -205,6 +217,8 @@ def needing_proof(old: TablePromises | None, new: TablePromises) -> TablePromise
         row_counts=tuple(limit for limit in new.row_counts if is_new(row_counts=(limit,))),
         unique=tuple(promise for promise in new.unique if is_new(unique=(promise,))),
         queries=tuple(promise for promise in new.queries if is_new(queries=(promise,))),
+        references=tuple(promise for promise in new.references if is_new(references=(promise,))),
+        custom=tuple(promise for promise in new.custom if is_new(custom=(promise,))),
     )
 
 
@@ -240,6 +254,7 @@ def _only_in(one: Contract, other: Contract) -> Iterator[PromiseRef]:
     """Yields the promises of `one` that `other` does not imply, with the names that `one` uses."""
     if one.notice_period > other.notice_period:
         yield PromiseRef((), (), f"notice period of {durations.format_duration(one.notice_period)}")
+    yield from _unenforced_only_in((), one.unenforced, other.unenforced)
     other_tables = {fold_path(table.name): table for table in other.tables}
     for table in one.tables:
         if (other_table := other_tables.get(fold_path(table.name))) is None:
@@ -260,7 +275,7 @@ def _table_only_in(one: TablePromises, other: TablePromises) -> Iterator[Promise
     for path, own_path in own_paths.items():
         if path[-1] != own_path[-1]:
             yield PromiseRef(one.name, own_path, f"renamed to {format_name(path)}", PromiseKind.COLUMN_NAME)
-    for compare in (_columns_only_in, _values_only_in, _table_checks_only_in, _terms_only_in):
+    for compare in (_columns_only_in, _values_only_in, _table_checks_only_in, _times_only_in, _terms_only_in):
         for promise in compare(renamed, other):
             yield replace(promise, path=own_paths.get(promise.path, promise.path))
 
@@ -344,11 +359,69 @@ def _table_checks_only_in(one: TablePromises, other: TablePromises) -> Iterator[
             promise.limit
             for promise in other.queries
             if (promise.query.split(), promise.path) == (sql.query.split(), sql.path)
+            and (promise.tables == sql.tables or not (promise.translated and sql.translated))
         ]
-        if not any(
-            limit == sql.limit or (not limit.forbids_any and limit.implies(sql.limit)) for limit in limits
-        ):
+        if not any(_implies_for_any_number(limit, sql.limit) for limit in limits):
             yield PromiseRef(one.name, sql.path, str(sql))
+    for check in one.custom:
+        limits = [item.limit for item in other.custom if _folded_check(item) == _folded_check(check)]
+        if not any(_implies_for_any_number(limit, check.limit) for limit in limits):
+            yield PromiseRef(one.name, check.path, str(check))
+    kept = set(map(_folded_reference, other.references))
+    for reference in one.references:
+        if _folded_reference(reference) not in kept:
+            yield from (PromiseRef(one.name, path, str(reference)) for path in reference.paths)
+
+
+def _implies_for_any_number(strong: Threshold, weak: Threshold) -> bool:
+    """`Threshold.implies` takes "at most 0" for "exactly 0", which holds only for a count."""
+    return weak in (strong, replace(strong, warns=True)) if strong.forbids_any else strong.implies(weak)
+
+
+def _folded_check(check: CustomPromise) -> object:
+    return fold_case(check.engine), check.implementation, fold_path(check.path)
+
+
+def _folded_reference(reference: ReferencePromise) -> object:
+    pairs = zip(map(fold_path, reference.paths), map(fold_path, reference.targets), strict=True)
+    return fold_path(reference.table), frozenset(pairs)
+
+
+def _times_only_in(one: TablePromises, other: TablePromises) -> Iterator[PromiseRef]:
+    """These concern everyone who reads the table, whichever column they are measured by."""
+    if one.freshness is not None and (other.freshness is None or one.freshness < other.freshness):
+        yield PromiseRef(one.name, (), f"new data at least every {durations.format_duration(one.freshness)}")
+    for age in one.ages:
+        limits = [item.seconds for item in other.ages if replace(item, seconds=age.seconds) == age]
+        # Consumers also rely on retention to find old rows, so a shorter one is a loss too.
+        if not any(limit == age.seconds or (limit < age.seconds and age.of == "newest") for limit in limits):
+            yield PromiseRef(one.name, (), f"{format_name(age.path)}: {age}")
+    for delay in one.delays:
+        limits = [item.seconds for item in other.delays if replace(item, seconds=delay.seconds) == delay]
+        if not any(limit <= delay.seconds for limit in limits):
+            yield PromiseRef(one.name, (), str(delay))
+
+
+def _unenforced_only_in(
+    table: Identifier, one: Sequence[UnenforcedTerm], other: Sequence[UnenforcedTerm], promises: bool = True
+) -> Iterator[PromiseRef]:
+    """Yields the promises among the terms, or else the terms that only inform."""
+    unchanged = set(other)
+    by_subject: dict[object, list[UnenforcedTerm]] = {}
+    for term in other:
+        by_subject.setdefault(term.subject, []).append(term)
+    for term in (term for term in one if term.is_promise == promises and term not in unchanged):
+        if not any(item.implies(term) for item in by_subject.get(term.subject, ())):
+            yield PromiseRef(table, term.path, f"{term} (not enforced)")
+
+
+def _notes_only_in(one: Contract, other: Contract) -> Iterator[PromiseRef]:
+    yield from _unenforced_only_in((), one.unenforced, other.unenforced, promises=False)
+    for table in one.tables:
+        if counterpart := other.table(table.name):
+            yield from _unenforced_only_in(
+                table.name, table.unenforced, counterpart.unenforced, promises=False
+            )
 
 
 def _terms_only_in(one: TablePromises, other: TablePromises) -> Iterator[PromiseRef]:
@@ -372,5 +445,15 @@ def _terms_only_in(one: TablePromises, other: TablePromises) -> Iterator[Promise
         yield PromiseRef(one.name, (), f"time travel for {durations.format_duration(one.time_travel or 0)}")
     if one.max_format_version and one.max_format_version < (other.max_format_version or 99):
         yield PromiseRef(one.name, (), f"format version at most {one.max_format_version}")
-    if one.freshness is not None and (other.freshness is None or one.freshness < other.freshness):
-        yield PromiseRef(one.name, (), f"new data at least every {durations.format_duration(one.freshness)}")
+    if one.unique_at_commit and not other.unique_at_commit:
+        yield PromiseRef(one.name, (), "duplicate keys are refused")
+    if one.append_only and not other.append_only:
+        yield PromiseRef(one.name, (), "rows are never deleted or changed")
+    cap, other_cap = one.max_deleted_percent, 0 if other.append_only else other.max_deleted_percent
+    if cap is not None and (other_cap is None or cap < other_cap):
+        yield PromiseRef(one.name, (), f"a commit deletes at most {cap:g}% of the rows")
+    if one.batch_size_factor and one.batch_size_factor < (other.batch_size_factor or math.inf):
+        yield PromiseRef(
+            one.name, (), f"a warning of a batch {one.batch_size_factor:g} times off the usual size"
+        )
+    yield from _unenforced_only_in(one.name, one.unenforced, other.unenforced)

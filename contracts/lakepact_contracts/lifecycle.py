@@ -6,11 +6,11 @@ default.
 """
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from lakepact_common.names import Identifier, fold_case, format_name, quote
+from lakepact_common.names import Identifier, fold_case, fold_path, format_name, quote
 from lakepact_contracts import renames
 from lakepact_contracts.diff import PromiseRef, is_later, major_version, removed_promises, same_promises
 from lakepact_contracts.model import Contract
@@ -83,6 +83,8 @@ class ContractState:
     former: tuple[FormerVersion, ...] = ()
     # Who has applied or accepted it, with what its views read at that time. That is a table owner's consent.
     applied_by: Mapping[str, tuple[Identifier, ...]] = field(default_factory=dict, compare=False)
+    # By the folded name of each other table that its rules read: the subject whose rights they read it with.
+    read_as: Mapping[str, str] = field(default_factory=dict, compare=False)
 
     @property
     def id(self) -> str:
@@ -160,6 +162,22 @@ def require_state(state: ContractState, state_id: str | None) -> None:
 
 def applied_by(state: ContractState, subject: str, sources: tuple[Identifier, ...]) -> ContractState:
     return replace(state, applied_by={**state.applied_by, subject: sources})
+
+
+def reading_as(state: ContractState, subject: str, readable: Iterable[Identifier]) -> ContractState:
+    """The last person to apply a contract lends it their rights on those of its rules' tables that they may read."""
+    return replace(
+        state, read_as={**state.read_as, **{format_name(fold_path(name)): subject for name in readable}}
+    )
+
+
+def reader_of(state: ContractState, name: Identifier) -> str | None:
+    return state.read_as.get(format_name(fold_path(name)))
+
+
+def reread(state: ContractState, contract: Contract) -> ContractState:
+    """Replaces the version in force with this release's reading of the same file. Signers agreed to that file."""
+    return replace(state, contract=contract)
 
 
 def revise(state: ContractState | None, contract: Contract, now: float) -> ContractState:

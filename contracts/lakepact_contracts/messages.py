@@ -26,13 +26,16 @@ class ContractViolation:
     table: Identifier
     violation: RuleViolation
     about_data: bool = False
+    warns: bool = False  # it would refuse nothing, even if the contract were in force
 
     @property
     def message(self) -> str:
         contract = self.contract
         violation = self.violation
         summary = f"{violation.description} breaks contract {quote(contract.id)} {contract.version} [{violation.rule}]."
-        return f"{summary} {violation.detail}".rstrip()
+        return " ".join(
+            filter(None, (summary, violation.detail, "This is only a warning." if self.warns else ""))
+        )
 
 
 def explain(

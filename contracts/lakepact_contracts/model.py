@@ -1,4 +1,4 @@
-"""A parsed contract and its promises. These values are stored, so a new field needs a default."""
+"""A parsed contract and its promises. These values are stored, so a new field is declared with `_added`."""
 
 import hashlib
 import itertools
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
-from lakepact_common.durations import DAY
+from lakepact_common.durations import DAY, format_duration
 from lakepact_common.names import Identifier, fold_path, format_name
 from lakepact_iceberg.metadata.table import promotes
 
@@ -15,7 +15,9 @@ Operator = Literal["=", "!=", ">", ">=", "<", "<=", "between", "not between"]
 Status = Literal["draft", "active", "deprecated", "retired"]
 
 DEFAULT_QUARANTINE_RETENTION = 30.0 * DAY
+MAX_TERM_SHOWN = 200  # characters
 
+_IS_ADDED = "added"
 _COMPARE = {
     "=": operator.eq,
     "!=": operator.ne,
@@ -24,6 +26,11 @@ _COMPARE = {
     "<": operator.lt,
     "<=": operator.le,
 }
+
+
+def _added(default: Any) -> Any:
+    """Declares a field that digests leave out while it has its default, so that those stored before it stay valid."""
+    return field(default=default, repr=False, metadata={_IS_ADDED: True})
 
 
 class Enforcement(StrEnum):
@@ -40,6 +47,7 @@ class Threshold:
     value: float = 0
     upper: float = 0
     percent: bool = False
+    warns: bool = _added(False)  # ODCS `severity: warning`: a failure is reported, and stops nothing
 
     def holds(self, number: float) -> bool:
         if self.operator in _COMPARE:
@@ -64,6 +72,8 @@ class Threshold:
         return outcomes.pop() if len(outcomes) == 1 else None
 
     def implies(self, other: "Threshold") -> bool:
+        if self.warns and not other.warns:
+            return False
         if self.forbids_any:
             return other.holds(0)
         edges = sorted({self.value, self.upper, other.value, other.upper})
@@ -81,7 +91,11 @@ class Threshold:
 
     def __str__(self) -> str:
         upper = f" and {self.upper:.15g}" if self.operator not in _COMPARE else ""
-        return f"{self.operator} {self.value:.15g}{upper}{'%' if self.percent else ''}"
+        return f"{self.operator} {self.value:.15g}{upper}{'%' if self.percent else ''}{self.severity_note}"
+
+    @property
+    def severity_note(self) -> str:
+        return " (warning)" if self.warns else ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,7 +151,7 @@ class UniquePromise:
     def __str__(self) -> str:
         names = ", ".join(map(format_name, self.paths))
         return (
-            f"no duplicates in ({names})"
+            f"no duplicates in ({names}){self.limit.severity_note}"
             if self.limit.forbids_any
             else f"duplicates in ({names}) {self.limit}"
         )
@@ -148,9 +162,93 @@ class SqlPromise:
     query: str
     limit: Threshold
     path: Identifier = ()
+    # The query in DuckDB's dialect, if it cannot run as it was written. `{table 1}` is the first of `tables`.
+    translated: str = _added("")
+    tables: tuple[Identifier, ...] = _added(())  # the other tables that it reads
 
     def __str__(self) -> str:
         return f"({' '.join(self.query.split())}) {self.limit}"
+
+
+@dataclass(frozen=True, slots=True)
+class ReferencePromise:
+    """A foreign key. As in SQL, a row with a null in the key refers to nothing."""
+
+    paths: tuple[Identifier, ...]
+    table: Identifier
+    targets: tuple[Identifier, ...]
+
+    def __str__(self) -> str:
+        own, other = (", ".join(map(format_name, paths)) for paths in (self.paths, self.targets))
+        return f"({own}) refers to {format_name(self.table)} ({other})"
+
+
+@dataclass(frozen=True, slots=True)
+class CustomPromise:
+    """A check that the plug-in named `engine` makes."""
+
+    engine: str
+    implementation: str  # as JSON
+    path: Identifier = ()
+    limit: Threshold = Threshold()  # on the number that the plug-in returns
+    name: str = ""
+
+    def __str__(self) -> str:
+        """The implementation may be long, so its digest tells two checks apart."""
+        digest = hashlib.sha256(self.implementation.encode()).hexdigest()[:6]
+        limit = self.limit.severity_note if self.limit.forbids_any else f" {self.limit}"
+        return f"{' '.join(filter(None, ('custom check', self.name)))} for {self.engine} [{digest}]{limit}"
+
+
+@dataclass(frozen=True, slots=True)
+class AgePromise:
+    """A column's newest value (freshness) or its oldest one (retention) is at most this old."""
+
+    of: Literal["newest", "oldest"]
+    path: Identifier
+    seconds: float
+    timezone: str = "UTC"  # of values that have none
+
+    def __str__(self) -> str:
+        return f"the {self.of} value is at most {format_duration(self.seconds)} old"
+
+
+@dataclass(frozen=True, slots=True)
+class DelayPromise:
+    """In each new row, one timestamp is at most this much later than another."""
+
+    source: Identifier
+    processed: Identifier
+    seconds: float
+
+    def __str__(self) -> str:
+        delay = format_duration(self.seconds)
+        return f"{format_name(self.processed)} is at most {delay} after {format_name(self.source)}"
+
+
+@dataclass(frozen=True, slots=True)
+class UnenforcedTerm:
+    """A clause that nothing checks. It is kept so that a change to it can be listed, and can take notice."""
+
+    name: str
+    value: str = ""
+    path: Identifier = ()
+    is_promise: bool = True  # or else it only informs, as a price does
+    strength: float | None = None  # of two terms with one name, the greater promises more
+
+    @property
+    def subject(self) -> tuple[str, Identifier]:
+        return self.name.lower(), fold_path(self.path)
+
+    def implies(self, other: "UnenforcedTerm") -> bool:
+        """Takes a term with the same subject."""
+        if self.strength is not None and other.strength is not None:
+            return self.strength >= other.strength
+        return self.value.lower().split() == other.value.lower().split()
+
+    def __str__(self) -> str:
+        text = " ".join(f"{self.name} {self.value}".split())
+        return text if len(text) <= MAX_TERM_SHOWN else f"{text[:MAX_TERM_SHOWN]}..."
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,12 +281,55 @@ class TablePromises:
     quarantine: bool = False  # whether a batch's failing rows are set aside, and the others committed
     quarantine_retention: float = DEFAULT_QUARANTINE_RETENTION
     ignore_existing_data: bool = False
+    references: tuple[ReferencePromise, ...] = _added(())
+    custom: tuple[CustomPromise, ...] = _added(())
+    ages: tuple[AgePromise, ...] = _added(())
+    delays: tuple[DelayPromise, ...] = _added(())
+    unique_at_commit: bool = _added(False)
+    append_only: bool = _added(False)
+    max_deleted_percent: float | None = _added(None)
+    batch_size_factor: float | None = _added(None)
+    unenforced: tuple[UnenforcedTerm, ...] = _added(())
     # These are set when the file is applied, with the newest first.
     renames: tuple[ColumnRename, ...] = field(default=(), compare=False)
 
     @property
     def about_data(self) -> bool:
-        return bool(self.values or self.row_counts or self.unique or self.queries)
+        """Whether it promises anything about the rows that the table has."""
+        return bool(self.values or self.row_counts or self.unique or self.after_commit)
+
+    @property
+    def about_change(self) -> bool:
+        return self.append_only or self.max_deleted_percent is not None or self.batch_size_factor is not None
+
+    @property
+    def about_time(self) -> bool:
+        return self.freshness is not None or bool(self.ages or self.delays)
+
+    @property
+    def keys_at_commit(self) -> list[UniquePromise]:
+        return [key for key in self.unique if self.unique_at_commit and key.limit.forbids_any]
+
+    @property
+    def after_commit(self) -> list[UniquePromise | SqlPromise | ReferencePromise | CustomPromise]:
+        """The promises about its rows that no commit is held to."""
+        keys = [key for key in self.unique if key not in self.keys_at_commit]
+        return [*keys, *self.queries, *self.references, *self.custom]
+
+    @property
+    def other_tables(self) -> list[Identifier]:
+        """The tables that its rules read, besides this one."""
+        names = [name for query in self.queries for name in query.tables]
+        names += [reference.table for reference in self.references]
+        return [name for name in dict.fromkeys(names) if fold_path(name) != fold_path(self.name)]
+
+    def of_severity(self, warns: bool) -> "TablePromises":
+        """Keeps those of the value promises and row counts that only warn, or those that do more."""
+        return replace(
+            self,
+            values=tuple(value for value in self.values if value.limit.warns == warns),
+            row_counts=tuple(limit for limit in self.row_counts if limit.warns == warns),
+        )
 
     def without_values(self) -> "TablePromises":
         declared = tuple(rename for rename in self.renames if rename.declared)
@@ -230,6 +371,7 @@ class Contract:
     notice_period: float = 7 * DAY
     support: tuple[SupportChannel, ...] = ()
     clauses: tuple[Clause, ...] = ()
+    unenforced: tuple[UnenforcedTerm, ...] = _added(())  # those that are not about one table
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Contract) and self._meaning() == other._meaning())
@@ -281,7 +423,14 @@ def _compared_fields(value: Any) -> dict[str, object]:
 
 def _canonical(value: object) -> object:
     if is_dataclass(value):
-        return list(map(_canonical, _compared_fields(value).values()))
+        parts: list[object] = []
+        for attribute in fields(value):
+            item = getattr(value, attribute.name)
+            if attribute.metadata.get(_IS_ADDED):
+                parts += [(attribute.name, _canonical(item))] if item != attribute.default else []
+            elif attribute.compare:
+                parts.append(_canonical(item))
+        return parts
     if isinstance(value, tuple) and not all(isinstance(item, str) for item in value):
         return sorted(repr(_canonical(item)) for item in value)
     return float(value) if isinstance(value, int) else value  # a stored 7 is read back as 7.0

@@ -123,6 +123,14 @@ def with_paths(promises: TablePromises, convert: Callable[[Identifier], Identifi
         values=tuple(replace(value, path=convert(value.path)) for value in promises.values),
         unique=tuple(replace(key, paths=tuple(map(convert, key.paths))) for key in promises.unique),
         queries=tuple(replace(query, path=convert(query.path)) for query in promises.queries),
+        references=tuple(replace(key, paths=tuple(map(convert, key.paths))) for key in promises.references),
+        custom=tuple(replace(check, path=convert(check.path)) for check in promises.custom),
+        ages=tuple(replace(age, path=convert(age.path)) for age in promises.ages),
+        delays=tuple(
+            replace(delay, source=convert(delay.source), processed=convert(delay.processed))
+            for delay in promises.delays
+        ),
+        unenforced=tuple(replace(term, path=convert(term.path)) for term in promises.unenforced),
     )
 
 

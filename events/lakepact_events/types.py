@@ -40,6 +40,11 @@ class Violation(Model):
     message: str
 
 
+class Advisory(Violation):
+    severity: Literal["error", "warning"] = "error"
+    """It is `warning` for a rule that never refuses a commit."""
+
+
 class Data(Model):
     warehouse: str = ""
     namespace: list[str] = []
@@ -68,10 +73,14 @@ class CommitData(Data):
     """The operation, if the event type does not identify it: restored, undropped, compacted and so on."""
     rows: int | None = None
     """For a rename, the number of rows that the table's last writer reported."""
-    advisories: list[Violation] = []
-    """Violations that do not refuse a commit: those of drafts, and `view-broken` where the view does not bind the table."""
+    advisories: list[Advisory] = []
+    """Violations that refuse nothing: of warning rules, of drafts, and `view-broken` where a view does not bind a table."""
     unchecked: list[str] = []
-    """The contracts with promises that are yet to be checked against this commit's data."""
+    """The contracts with a promise that is enforced at commit, but that could not be proven for this commit."""
+    checked_after: list[str] = []
+    """The contracts with rules that are only ever checked after a commit, and are yet to be for this one."""
+    failing: list[str] = []
+    """The contracts with a promise that the data fails: under an override, with older rows, or in a warning rule."""
 
 
 class RefusalData(Data):
@@ -153,6 +162,8 @@ class SloData(Data):
     promise: str
     message: str
     snapshot_id: int | None = None
+    severity: Literal["error", "warning"] = "error"
+    """It is `warning` in `slo.warned`, and in the `slo.recovered` that follows one."""
 
 
 class PropertiesData(Data):
@@ -220,7 +231,7 @@ _VERBS: list[tuple[str, str, type[Data]]] = [
     ("rebuild", "started cancelled expired", RebuildData),
     ("contract", "drafted activated proposed rejected signed released unsigned dismissed", ContractData),
     ("contract", "deprecated reminded reinstated retired overridden broken", ContractData),
-    ("slo", "breached recovered", SloData),
+    ("slo", "breached warned recovered", SloData),
     ("namespace", "created updated dropped", PropertiesData),
     ("warehouse", "created updated dropped", WarehouseData),
     ("project", "created dropped", WarehouseData),

@@ -1,6 +1,6 @@
 """The routes for contracts, and for the notices and breaches that they cause."""
 
-from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, TableName, Text
+from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, RecentDays, TableName, Text
 from lakepact_app.api.routing import IN_WAREHOUSE, Context, api_router
 from lakepact_catalog.services.contract_checks import CheckContractRequest, ContractCheckResult
 from lakepact_catalog.services.contract_drafts import DraftRequest
@@ -20,10 +20,12 @@ from lakepact_catalog.services.contract_views import (
     ContractList,
     ContractPlan,
     ContractSource,
+    PromiseHistoryList,
     RevisionList,
     StepResult,
 )
 from lakepact_catalog.services.overview import Overview
+from lakepact_catalog.services.usage import RECENT_DAYS
 
 router = api_router(IN_WAREHOUSE)
 _ANY_STATE = StepRequest()
@@ -76,6 +78,14 @@ def show_contract(context: Context, warehouse: str, contract: str) -> ContractDe
 @router.get("/contracts/{contract}/history")
 def contract_history(context: Context, warehouse: str, contract: str) -> ContractHistory:
     return context.services.contract_queries.history(context.caller, warehouse, contract)
+
+
+@router.get("/contracts/{contract}/promises")
+def promise_history(
+    context: Context, warehouse: str, contract: str, days: RecentDays = RECENT_DAYS
+) -> PromiseHistoryList:
+    """Lists how each promise about data has fared in the last `days`. Those that were not kept for longest come first."""
+    return context.services.contract_queries.promises(context.caller, warehouse, contract, days)
 
 
 @router.get("/contracts/{contract}/revisions")

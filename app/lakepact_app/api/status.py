@@ -10,9 +10,11 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, G
 from lakepact_app.api.routing import MANAGEMENT, PUBLIC, Context, WaitingRoute, api_router
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.models import ResponseModel
+from lakepact_common.names import format_name
 from lakepact_workers.services.status import ServerStatus
 
 MAX_GROUP_SERIES = 100
+MAX_PROMISE_SERIES = 1000
 
 liveness_router = api_router("", WaitingRoute)
 router = api_router("")
@@ -56,6 +58,7 @@ def metrics(context: Context) -> Response:
     try:
         current = service.status(context.caller)
         exported_groups = service.oldest_groups(context.caller, MAX_GROUP_SERIES)
+        promises = service.promise_totals(context.caller, MAX_PROMISE_SERIES)
     except DB_UNAVAILABLE:
         database_up.set(0)
     else:
@@ -73,5 +76,23 @@ def metrics(context: Context) -> Response:
         gauge("lakepact_worker_lag_seconds", "Age of the oldest unhandled event.").set(
             current.worker_lag_seconds
         )
+        labels = ["warehouse", "contract", "table", "rule", "promise"]
+        breached = gauge("lakepact_promise_breached", "Whether a promise is in breach now.", labels)
+        breach_seconds = gauge(
+            "lakepact_promise_breach_seconds", "Time in breach in the last 30 days.", labels
+        )
+        kept_ratio = gauge(
+            "lakepact_promise_kept_ratio", "Share of the last 30 days in which it was kept.", labels
+        )
+        for warehouse, totals in promises:
+            promise = (
+                totals.promise
+                if len(totals.promise) <= 120
+                else f"{totals.promise[:100]}... {totals.key[:8]}"
+            )
+            values = (warehouse, totals.contract, format_name(totals.table), totals.rule, promise)
+            breached.labels(*values).set(totals.state == "breached")
+            breach_seconds.labels(*values).set(totals.seconds["breached"])
+            kept_ratio.labels(*values).set(totals.kept_share)
     content = generate_latest(context.request.state.metrics) + generate_latest(registry)
     return Response(content, media_type=CONTENT_TYPE_LATEST)

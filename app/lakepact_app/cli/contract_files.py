@@ -36,6 +36,8 @@ def lint(
     """
     if any(file.is_dir() for file in files):
         return folders.lint(files, namespace, format, as_json)
+    from lakepact_contracts import plugins
+
     format = Format.JSON if as_json else format
     results = []
     first_files: dict[str, Path] = {}
@@ -47,7 +49,7 @@ def lint(
             if first.resolve() != file.resolve():
                 parsed = _reject_duplicate(parsed, first, reporter)
         contract = parsed.contract
-        clauses = list(map(asdict, contract.clauses)) if contract else []
+        clauses = list(map(asdict, plugins.clauses_here(contract))) if contract else []
         problems = list(map(asdict, parsed.problems))
         identity = (
             {"id": contract.id, "version": contract.version, "status": contract.status} if contract else {}

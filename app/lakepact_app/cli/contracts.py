@@ -1,5 +1,7 @@
 """The commands that read or change contracts on a server."""
 
+import math
+from datetime import timedelta
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
@@ -222,6 +224,34 @@ def check(
         refusals.print_rows(table["rows"])
     if not result["passed"]:
         raise typer.Exit(1) if as_json else output.Failure(f"Contract {quote(contract)} is not met.")
+
+
+@app.command()
+def promises(
+    contract: Id,
+    days: Annotated[int, typer.Option(min=1, help="How far to look back.")] = 30,
+    warehouse: Warehouse = "default",
+    as_json: AsJson = False,
+) -> None:
+    """Show for how much of the time each promise about data was kept. With --json, also list its periods."""
+    entries = output.client(warehouse).within("GET", "contracts", contract, "promises", days=days)["promises"]
+    if as_json:
+        return output.dump(entries)
+    rows = [
+        [
+            entry["table"],
+            entry["promise"],
+            entry["state"] or "ended",
+            f"{math.floor(entry['kept_share'] * 10_000) / 100:g}%",
+            *(
+                str(timedelta(seconds=round(entry[f"{state}_seconds"])))
+                for state in ("breached", "warned", "unproven")
+            ),
+        ]
+        for entry in entries
+    ]
+    headers = ["table", "promise", "now", "kept", "breached", "warned", "unproven"]
+    return output.table(headers, rows, "No promise about data has been checked in that time.")
 
 
 @app.command()

@@ -18,7 +18,7 @@ from lakepact_catalog.services.contract_requests import (
 )
 from lakepact_common.errors import BadRequestError, CatalogError, InvalidContractError, NotFoundError
 from lakepact_common.models import parse_identifier
-from lakepact_contracts import diff
+from lakepact_contracts import diff, plugins
 from lakepact_contracts.parser import parse_contract
 
 MAX_COMPARED_LINES = 3000
@@ -170,7 +170,7 @@ def check_or_apply(page: PageContext) -> Response:
         checked=digest,
         plan=plan,
         problems=parsed.problems,
-        clauses=parsed.contract.clauses if parsed.contract else (),
+        clauses=plugins.clauses_here(parsed.contract) if parsed.contract else (),
         refusal=refusal,
     )
 

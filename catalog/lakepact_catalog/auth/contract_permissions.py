@@ -88,9 +88,10 @@ class ContractPermissions:
                 self.access.require(self.principal, privilege, target)
 
     def unreadable_tables(self, contract: Contract) -> set[Identifier]:
+        """Looks at the contract's own tables, and at the others that its rules read."""
         if self.access.is_cached_allow(self.principal, "read", self.warehouse.securable):
             return set()
-        names = [table.name for table in contract.tables]
+        names = [name for table in contract.tables for name in (table.name, *table.other_tables)]
         targets = self.access.table_securables(self.warehouse, names)
         allowed = self.access.allows_each(self.principal, "read", targets)
         return {name for name, may_read in zip(names, allowed, strict=True) if not may_read}

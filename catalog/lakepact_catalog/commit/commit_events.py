@@ -32,7 +32,9 @@ def record_commit(
     change = result.change
     if isinstance(change, NoChange):
         return
-    of_drafts = [violation for violation in enforcement.warnings if not violation.state.binding]
+    of_drafts = [
+        violation for violation in enforcement.warnings if not (violation.state.binding or violation.warns)
+    ]
     draft_trials.count(
         transaction.connection, context.warehouse, of_drafts, context.caller.actor, context.now
     )
@@ -63,8 +65,10 @@ def record_commit(
         registered=is_registration(change) or None,
         purged=change.purge if isinstance(change, PendingDrop) else None,
         rows=rows if isinstance(change, PendingRename) else None,
-        advisories=event_fields.violations(enforcement.warnings),
+        advisories=event_fields.advisories(enforcement.warnings),
         unchecked=sorted(enforcement.unchecked),
+        checked_after=sorted(enforcement.checked_after),
+        failing=sorted(enforcement.failing),
     )
     transaction.emit(f"{change.kind}.{verb}", record.uuid, format_name(change.name), data)
     if enforcement.quarantined:

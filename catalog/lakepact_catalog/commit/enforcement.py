@@ -29,7 +29,7 @@ from lakepact_catalog.store.view_graph import ViewGraph
 from lakepact_common.errors import BadRequestError, ConcurrentModificationError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle, renames, rules
-from lakepact_contracts.checks import sql_checks
+from lakepact_contracts.checks import change_checks, commit_checks, sql_checks
 from lakepact_contracts.checks.checker import CheckReport, DataChecker
 from lakepact_contracts.checks.samples import FailedCheck
 from lakepact_contracts.lifecycle import ContractState
@@ -62,9 +62,14 @@ class EnforcementResult:
     change: PendingChange
     claim: LocationClaim
     violations: list[ContractViolation] = field(default_factory=list)  # any of these refuses the commit
-    warnings: list[ContractViolation] = field(default_factory=list)  # of drafts, and of non-binding views
+    warnings: list[ContractViolation] = field(
+        default_factory=list
+    )  # of drafts, warning rules and non-binding views
     overridden: list[ContractViolation] = field(default_factory=list)
-    unchecked: set[str] = field(default_factory=set)  # contracts whose data a worker has yet to check
+    # The ids of the contracts that a worker has to check next, by the reason. See `CommitData` for each.
+    unchecked: set[str] = field(default_factory=set)
+    checked_after: set[str] = field(default_factory=set)
+    failing: set[str] = field(default_factory=set)
     contracts_for_new_names: dict[Identifier, list[StoredContract]] = field(default_factory=dict)
     failed_checks: list[FailedCheck] = field(default_factory=list)  # the data checks among `violations`
     quarantining: list[TablePromises] = field(default_factory=list)  # the binding promises with a quarantine
@@ -86,13 +91,17 @@ class EnforcementResult:
             or self.views_seen is not None
         )
 
+    @property
+    def needs_worker(self) -> bool:
+        return bool(self.unchecked or self.checked_after or self.failing)
+
     def add(self, violation: ContractViolation, now: float, refuses: bool = True) -> None:
         """A promise that both a contract and its waiting revision make is reported once."""
         key = (violation.contract.id, violation.violation)
         if key in self._reported:
             return
         self._reported.add(key)
-        if not (refuses and violation.state.binding):
+        if violation.warns or not (refuses and violation.state.binding):
             self.warnings.append(violation)
         elif violation.state.overridden(now):
             self.overridden.append(violation)
@@ -110,11 +119,22 @@ class _ContractCheck:
     contract: Contract
     promises: TablePromises
 
-    def report(self, violation: RuleViolation, about_data: bool = False) -> None:
+    def report(self, violation: RuleViolation, about_data: bool = False, warns: bool = False) -> None:
         self.result.add(
-            ContractViolation(self.state, self.contract, self.change.name, violation, about_data),
+            ContractViolation(self.state, self.contract, self.change.name, violation, about_data, warns),
             self.change.now,
         )
+
+    def report_data(self, report: CheckReport) -> None:
+        for violation in report.violations:
+            self.report(violation, about_data=violation.rule not in change_checks.RULE_NAMES)
+        for violation in report.warnings:
+            self.report(violation, warns=True)
+        for unproven in report.unproven:
+            if self.promises.refuse_unproven and not unproven.warns:
+                self.report(replace(unproven.violation, rule="data-unproven"), about_data=True)
+            elif unproven.violation.rule in change_checks.RULE_NAMES:  # no later check can tell
+                self.report(unproven.violation, warns=True)
 
 
 class ContractEnforcer:
@@ -202,21 +222,20 @@ class ContractEnforcer:
         after = check.change.after
         promises = check.promises
         result = check.result
-        if after is None or after.is_view or not promises.about_data or _brings_no_rows(result.change):
+        if after is None or after.is_view or _brings_no_rows(result.change):
+            return
+        if not (promises.about_data or promises.about_change):
             return
         files = context.tables.file_reader(context.warehouse, result.change.table_id, result.claim.locations)
-        report = self.checker.check(files, promises, check.change.before, after, budget)
-        needs_sql_checks = report.moved and bool(promises.unique or promises.queries)
-        if needs_sql_checks and check.change.is_rebuild and not report.violations:
+        report = commit_checks.run(self.checker, files, promises, check.change.before, after, budget)
+        has_later_checks = report.moved and bool(promises.after_commit)
+        if has_later_checks and check.change.is_rebuild and not report.violations:
             # Readers keep the old table until the new one is known to be fit, so these cannot wait.
             snapshot = self.checker.snapshot_files(files, after, budget)
-            sql_results = sql_checks.run(snapshot, promises, self.checker.query_limits)
+            keys = tuple(key for key in promises.unique if key not in promises.keys_at_commit)
+            sql_results = sql_checks.run(snapshot, replace(promises, unique=keys), self.checker.query_limits)
             report = CheckReport([*report.results, *sql_results], report.moved)
-        for violation in report.violations:
-            check.report(violation, about_data=True)
-        if promises.refuse_unproven:
-            for violation in report.unproven:
-                check.report(replace(violation, rule="data-unproven"), about_data=True)
+        check.report_data(report)
         if not check.state.binding:
             return
         result.has_value_promises |= bool(promises.values)
@@ -224,8 +243,15 @@ class ContractEnforcer:
             result.quarantining.append(promises)
         if not check.state.overridden(context.now):
             result.failed_checks += [(promises, failed) for failed in report.failed]
-        if needs_sql_checks or not report.all_kept:
+        if any(item.kept is None for item in report.results):
             result.unchecked.add(check.contract.id)
+        if any(
+            item.kept is False and item.violation.rule not in change_checks.RULE_NAMES
+            for item in report.results
+        ):
+            result.failing.add(check.contract.id)
+        if has_later_checks:
+            result.checked_after.add(check.contract.id)
 
 
 def revalidate_views(connection: Connection, warehouse: Warehouse, results: list[EnforcementResult]) -> None:

@@ -1,7 +1,7 @@
 """Builds the event fields that name a table and list contract violations."""
 
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lakepact_catalog.model import identifiers
@@ -9,7 +9,7 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts.messages import ContractViolation
-from lakepact_events.types import Violation
+from lakepact_events.types import Advisory, Violation
 
 
 def about(
@@ -39,4 +39,11 @@ def violations(contract_violations: Iterable[ContractViolation]) -> list[Violati
             message=item.message,
         )
         for item in contract_violations
+    ]
+
+
+def advisories(warnings: Sequence[ContractViolation]) -> list[Advisory]:
+    return [
+        Advisory(**violation.model_dump(), severity="warning" if item.warns else "error")
+        for item, violation in zip(warnings, violations(warnings), strict=True)
     ]

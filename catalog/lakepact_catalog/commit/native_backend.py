@@ -23,9 +23,9 @@ from lakepact_catalog.commit.pending import (
     PendingUpdate,
     is_registration,
 )
-from lakepact_catalog.model import privileges, table_ids
+from lakepact_catalog.model import identifiers, privileges, table_ids
 from lakepact_catalog.model.records import DroppedTable, TableRecord, Warehouse
-from lakepact_catalog.store import dropped_tables, policies, reservations, tables, unverified
+from lakepact_catalog.store import check_results, dropped_tables, policies, reservations, tables, unverified
 from lakepact_common.errors import (
     CatalogError,
     ConcurrentModificationError,
@@ -68,6 +68,8 @@ class NativeBackend:
             case PendingRename():
                 _rename(connection, context.warehouse, change)
                 unverified.forget(connection, change.table_id)  # the old name's contracts no longer apply
+                if identifiers.key(change.new_name) != identifiers.key(change.name):
+                    check_results.forget(connection, change.table_id, context.now)
             case PendingDrop(absorbed_by=TableRecord() as into):
                 rebuild_records.absorb(connection, context, change.record, into)
             case PendingDrop():

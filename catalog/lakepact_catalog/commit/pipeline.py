@@ -196,7 +196,7 @@ class CommitPipeline:
                 for enforcement, result in zip(checked, results, strict=True):
                     self.backend.apply(connection, context, result)
                     _reserve(connection, context.warehouse, result.record.id, enforcement.claim)
-                    if enforcement.unchecked:
+                    if enforcement.needs_worker:
                         unverified.mark(connection, result.record, _previous_snapshot_id(result.change))
                     commit_events.record_commit(transaction, context, result, enforcement)
                 self.enforcer.revalidate(transaction, context, checked)

@@ -8,7 +8,13 @@ from dataclasses import replace
 from lakepact_catalog.commit import commit_events, event_fields, refused_rows
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import EnforcementResult
-from lakepact_catalog.commit.pending import PendingChange, PendingRebuild, PendingReplace, existing_record
+from lakepact_catalog.commit.pending import (
+    PendingChange,
+    PendingRebuild,
+    PendingReplace,
+    PendingUpdate,
+    existing_record,
+)
 from lakepact_catalog.store import refusals, table_history, tables
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.errors import ConcurrentModificationError, ContractViolationError
@@ -89,7 +95,8 @@ def _describe(context: CommitContext, urls: ConsoleUrls, result: EnforcementResu
     violations = result.violations
     record = existing_record(change)
     refusal_id = secrets.token_hex(8)
-    query = failing_query.select_failing([check for _, check in result.failed_checks], "batch")
+    target = change.name if isinstance(change, PendingUpdate) else ()
+    query = failing_query.select_failing([check for _, check in result.failed_checks], "batch", target)
     return RefusalData(
         **event_fields.about(context.warehouse, change.name, context.caller, record.id if record else None),
         table_uuid=record.uuid if record else None,

@@ -1,7 +1,7 @@
 """Judges a contract's tables, or a branch of them, on request. Nothing is committed or recorded."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from lakepact_catalog.auth.resolver import NameResolver
@@ -11,15 +11,17 @@ from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.data_work import data_work
 from lakepact_catalog.services.monitoring import baseline_of
 from lakepact_catalog.services.publishing import PublishService
+from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.errors import NotFoundError
 from lakepact_common.models import LongStr, RequestModel, ResponseModel
 from lakepact_common.names import format_name
 from lakepact_contracts import lifecycle, rules
-from lakepact_contracts.checks import failing_query, samples, sql_checks
+from lakepact_contracts.checks import commit_checks, failing_query, samples, table_checks
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.checks.results import CheckResult
 from lakepact_contracts.checks.samples import FailedCheck, SampleRow
+from lakepact_contracts.checks.sql_checks import TableOpener
 from lakepact_contracts.model import TablePromises
 from lakepact_contracts.rules.sql_text import quote_name
 from lakepact_events.outbox.log import EventLog
@@ -38,10 +40,11 @@ class CheckContractRequest(RequestModel):
 class PromiseCheck(ResponseModel):
     rule: str
     promise: str
-    state: Literal["kept", "breached", "unproven"]
+    state: Literal["kept", "breached", "warned", "unproven"]
     preexisting: bool
     """True if the promise is no worse on the branch than on `main`, and so does not stop it from being published."""
     message: str
+    severity: Literal["error", "warning"]
 
 
 class TableCheck(ResponseModel):
@@ -56,7 +59,7 @@ class TableCheck(ResponseModel):
 
 class ContractCheckResult(ResponseModel):
     passed: bool
-    """False if a promise is breached or unproven, unless that is preexisting."""
+    """False if a promise is breached or unproven, unless that is preexisting or its rule only warns."""
     tables: list[TableCheck]
 
 
@@ -68,6 +71,7 @@ class ContractCheckService:
     reader: ContractReader
     checker: DataChecker
     publishing: PublishService
+    inputs: RuleInputs
 
     def check(
         self, caller: Caller, warehouse_name: str, contract_id: str, request: CheckContractRequest
@@ -86,9 +90,14 @@ class ContractCheckService:
         with data_work("The contract cannot be checked") as budget:
             for record, table in loaded:
                 all_promises = [promises for version in versions if (promises := version.table(record.name))]
-                results.append(self._check_table(warehouse, record, table, all_promises, request, budget))
+                open_table = self.inputs.for_caller(caller.principal, warehouse, state.contract, budget)
+                results.append(
+                    self._check_table(warehouse, record, table, all_promises, request, budget, open_table)
+                )
         checks = (check for result in results for check in result.checks)
-        passed = all(check.state == "kept" or check.preexisting for check in checks)
+        passed = all(
+            check.state == "kept" or check.preexisting or check.severity == "warning" for check in checks
+        )
         return ContractCheckResult(passed=passed, tables=results)
 
     def _check_table(
@@ -99,6 +108,7 @@ class ContractCheckService:
         all_promises: list[TablePromises],
         request: CheckContractRequest,
         budget: Budget,
+        open_table: TableOpener,
     ) -> TableCheck:
         files = self.tables.file_reader(warehouse, record.id)
         source = quote_name(record.name)
@@ -113,6 +123,7 @@ class ContractCheckService:
                 all_promises,
                 main,
                 budget,
+                open_table,
                 lambda promises: self.checker.check_current(files, promises, baseline, main, budget),
             )
         else:
@@ -124,7 +135,10 @@ class ContractCheckService:
                     all_promises,
                     published,
                     budget,
-                    lambda promises: self.checker.check(files, promises, main, published, budget).results,
+                    open_table,
+                    lambda promises: (
+                        commit_checks.run(self.checker, files, promises, main, published, budget).results
+                    ),
                 )
         failed = [item for item in checked if item[1].kept is False and not item[1].preexisting]
         return TableCheck(
@@ -142,6 +156,7 @@ class ContractCheckService:
         all_promises: list[TablePromises],
         table: Table,
         budget: Budget,
+        open_table: TableOpener,
         check_data: Callable[[TablePromises], list[CheckResult]],
     ) -> list[FailedCheck]:
         checked: dict[str, FailedCheck] = {}
@@ -149,10 +164,11 @@ class ContractCheckService:
             checked[violation.description] = all_promises[0], CheckResult("its schema", False, violation)
         snapshot = self.checker.snapshot_files(files, table, budget)
         for promises in all_promises if table.main else ():
-            for result in (
-                *check_data(promises),
-                *sql_checks.run(snapshot, promises, self.checker.query_limits),
-            ):
+            results = check_data(promises)
+            decided = {result.promise for result in results if result.kept is not None}
+            rest = replace(promises, unique=tuple(key for key in promises.unique if str(key) not in decided))
+            on_table = table_checks.run(snapshot, rest, self.checker.query_limits, open_table)
+            for result in {result.promise: result for result in (*results, *on_table)}.values():
                 checked.setdefault(result.promise, (promises, result))
         return list(checked.values())
 
@@ -168,15 +184,14 @@ def _rows_after_publishing(name: str, main: Table, base: Table, head: Table) -> 
 
 def _view(result: CheckResult) -> PromiseCheck:
     violation = result.violation
-    if result.kept is None:
-        state, message = "unproven", violation.detail
-    else:
-        state = "kept" if result.kept else "breached"
-        message = "" if result.kept else f"{violation.description}. {violation.detail}".strip()
+    message = (
+        f"{violation.description}. {violation.detail}".strip() if result.kept is False else violation.detail
+    )
     return PromiseCheck(
         rule=violation.rule,
         promise=result.promise,
-        state=state,
+        state=result.state,
         preexisting=result.preexisting,
-        message=message,
+        message="" if result.kept else message,
+        severity="warning" if result.warns else "error",
     )

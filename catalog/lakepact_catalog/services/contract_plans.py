@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
+from dataclasses import replace
 
 from lakepact_catalog.commit import contract_transitions
 from lakepact_catalog.services.contract_validation import ContractValidation
@@ -12,6 +13,11 @@ from lakepact_contracts.diff import Difference
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 
+_REREAD = (
+    "This is the file in force, but an earlier release read it differently. "
+    "Applying it makes the listed changes at once, without notice or a new version."
+)
+
 
 def build(
     before: ContractState | None, after: ContractState, validation: ContractValidation, now: float
@@ -21,7 +27,11 @@ def build(
     version_problem = None
     if before and before.standing == "accepted":
         differences = diff.differences(before.contract, new)
-        if before.binding and new.status == "active":
+        if validation.is_reread:
+            differences = [
+                replace(item, kind="cosmetic") if item.kind == "breaking" else item for item in differences
+            ]
+        elif before.binding and new.status == "active":
             bump = diff.needed_bump(differences)
             version_problem = diff.version_problem(before.contract.version, new.version, bump)
     decided_on = [before.id if before else "", new.digest(), after.pending_consumers]
@@ -34,7 +44,11 @@ def build(
         version_problem=version_problem,
         mismatches=validation.mismatches,
         rejection=validation.rejection,
-        warnings=[*validation.warnings, *_consequences(before, after, new)],
+        warnings=[
+            *([_REREAD] if validation.is_reread else []),
+            *validation.warnings,
+            *_consequences(before, after, new),
+        ],
         problems=list(validation.problems),
     )
 

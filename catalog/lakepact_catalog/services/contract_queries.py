@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
-from lakepact_catalog.model import identifiers
+from lakepact_catalog.model import identifiers, privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
 from lakepact_catalog.services import contract_revisions
@@ -20,23 +20,38 @@ from lakepact_catalog.services.contract_views import (
     ContractList,
     ContractSource,
     ContractView,
+    PeriodView,
+    PromiseHistory,
+    PromiseHistoryList,
     ReaderView,
     RevisionList,
     RevisionView,
     TrialView,
     VersionedNameView,
 )
-from lakepact_catalog.store import check_results, contracts, draft_trials, tables, unverified, usage
+from lakepact_catalog.store import (
+    check_history,
+    check_results,
+    contracts,
+    draft_trials,
+    tables,
+    unverified,
+    usage,
+)
 from lakepact_catalog.store.check_results import CheckRecord
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
+from lakepact_common.durations import DAY
 from lakepact_common.errors import DamagedMetadataError, NotFoundError
 from lakepact_common.models import to_datetime
 from lakepact_common.names import format_name
-from lakepact_contracts import alterations, versioned_names
+from lakepact_contracts import alterations, plugins, versioned_names
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Enforcement
 from lakepact_events.outbox.log import EventLog
+
+MAX_PROMISES = 10_000  # in a history
+MAX_PERIODS = 200  # of each promise
 
 
 @dataclass(frozen=True)
@@ -73,7 +88,7 @@ class ContractQueryService:
             replace(clause, enforcement=Enforcement.NONE, reason="a view holds no data")
             if clause.about_data and clause.table in view_names
             else clause
-            for clause in contract.clauses_at(stored.state.stage)
+            for clause in plugins.clauses_here(contract, stored.state.stage)
         ]
         if stored.state.binding:
             self.usage.flush()  # so that the latest readers of its versioned names are listed
@@ -119,6 +134,35 @@ class ContractQueryService:
             steps = contracts.read_history(connection, stored.id)
         visible = self.reader.permissions(caller, warehouse).visible_steps(stored.state, steps)
         return ContractHistory(steps=[{"at": to_datetime(step.at), **step.facts} for step in visible])
+
+    def promises(
+        self, caller: Caller, warehouse_name: str, contract_id: str, days: int
+    ) -> PromiseHistoryList:
+        warehouse, stored = self._find(caller, warehouse_name, contract_id)
+        now = self.log.clock()
+        since = now - days * DAY
+        with self.log.database.read() as connection:
+            totals = check_history.totals(connection, since, now, MAX_PROMISES, stored.id)
+            rows = check_history.latest(connection, stored.id, since, MAX_PERIODS)
+        periods: dict[tuple[str, str], list[PeriodView]] = {}
+        for row in rows:
+            period = PeriodView(
+                state=row.state,
+                start=to_datetime(row.started_at),
+                end=row.ended_at and to_datetime(row.ended_at),
+            )
+            periods.setdefault((row.entry_id, row.key), []).append(period)
+        # An earlier version may have covered a table that the caller cannot see.
+        targets = [privileges.table(warehouse.securable, item.table, item.table_id) for item in totals]
+        visible = self.access.allows_each(caller.principal, "describe", targets)
+        return PromiseHistoryList(
+            since=to_datetime(since),
+            promises=[
+                PromiseHistory.of(item, periods.get((item.table_id, item.key), []))
+                for item, may_see in zip(totals, visible, strict=True)
+                if may_see
+            ],
+        )
 
     def revisions(self, caller: Caller, warehouse_name: str, contract_id: str) -> RevisionList:
         warehouse, stored = self._find(caller, warehouse_name, contract_id)

@@ -8,7 +8,7 @@ from sqlalchemy import Connection
 from lakepact_catalog.model.records import StoredContract
 from lakepact_catalog.store import contracts
 from lakepact_catalog.store.contracts import ContractHistoryRecord
-from lakepact_common.names import Identifier, quote
+from lakepact_common.names import Identifier, fold_path, quote
 from lakepact_contracts.diff import is_same_version, same_promises
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
@@ -76,6 +76,26 @@ def reused_version(
         return None
     subject = f"Version {new.version} of contract {quote(new.id)}"
     return f"{subject} already stands for other promises. Give this file a new version."
+
+
+def reread(
+    connection: Connection, stored: StoredContract, new: Contract, namespace: Identifier
+) -> Contract | None:
+    """Returns the stored version whose file has the new one's promises, if an earlier release read it as having others."""
+    for version in stored.state.contracts:
+        is_like = (version.status, _table_names(version)) == (new.status, _table_names(new))
+        if is_like and is_same_version(version.version, new.version) and not same_promises(version, new):
+            revisions = of(contracts.read_history(connection, stored.id), stored.state)
+            status = "in force" if version is stored.state.contract else "waiting"
+            for revision in (item for item in revisions if item.status == status):
+                parsed = parse_contract(contracts.source(connection, revision.step), namespace).contract
+                if parsed and same_promises(parsed, new):
+                    return version
+    return None
+
+
+def _table_names(contract: Contract) -> set[Identifier]:
+    return {fold_path(table.name) for table in contract.tables}
 
 
 def with_column_ids(

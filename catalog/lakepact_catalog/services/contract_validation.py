@@ -1,19 +1,21 @@
 """Checks whether the tables, as they are now, meet a contract that is about to be applied."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lakepact_catalog.commit.rebuilds import CLIENT_PURGE_WARNING
+from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.records import TableRecord, Warehouse
+from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import alterations, likely_renames, renames, rules
-from lakepact_contracts.checks import sql_checks
-from lakepact_contracts.checks.checker import DataChecker
+from lakepact_contracts.checks import commit_checks, table_checks
+from lakepact_contracts.checks.checker import CheckReport, DataChecker
 from lakepact_contracts.diff import needing_proof, removed_promises, was_forbidden_by
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract, TablePromises
 from lakepact_contracts.parser import Problem
-from lakepact_contracts.rules import RuleViolation
 from lakepact_contracts.rules.schema import ColumnMissing, ColumnReplaced, TypeMismatch
 from lakepact_events import types
 from lakepact_iceberg.io.budget import Budget
@@ -31,39 +33,55 @@ class ContractValidation:
     warehouse: Warehouse
     table_store: TableStore
     checker: DataChecker
+    inputs: RuleInputs
+    has_namespace: Callable[[Identifier], bool]
     parsed: Contract
     problems: tuple[Problem, ...]  # the warnings about its file
     contract: Contract = field(init=False)  # with its renames
     rejection: str | None = None
+    is_reread: bool = False  # the file in force is applied again, and this release reads it differently
     tables: dict[Identifier, TableRecord | None] = field(default_factory=dict)
     mismatches: list[types.Violation] = field(default_factory=list)
     warnings: dict[str, None] = field(default_factory=dict)
     _checked: dict[str, Table] = field(default_factory=dict)
     _unreadable: set[Identifier] = field(default_factory=set)
     _is_plan: bool = False
+    _principal: Principal = field(init=False)
 
     def __post_init__(self) -> None:
         self.contract = self.parsed
 
-    def withhold(self, unreadable: set[Identifier], is_plan: bool) -> None:
+    def withhold(self, principal: Principal, unreadable: set[Identifier], is_plan: bool) -> None:
         """Keeps the data of these tables from a caller who may not read them.
 
         Whether each of many rules holds would spell out values. So a plan and a draft check none of them, and a file
         that is applied learns only whether all of them hold.
         """
+        self._principal = principal
         self._unreadable = unreadable
         self._is_plan = is_plan
 
-    def new_query_on_unreadable(self, state: ContractState | None) -> str | None:
-        """Returns the name of an unreadable table, if the file has a SQL rule on it that is not stored yet."""
+    @property
+    def readable_inputs(self) -> list[Identifier]:
+        """The other tables that the file's rules read, and that the caller may read too."""
+        return [
+            name
+            for table in self.parsed.tables
+            for name in table.other_tables
+            if name not in self._unreadable
+        ]
+
+    def new_rule_on_unreadable(self, state: ContractState | None) -> str | None:
+        """Returns the name of an unreadable table whose values a rule that is not stored yet could reveal."""
         if self.parsed.status not in ("draft", "active"):
             return None
         for promises in self.parsed.tables:
-            if promises.name in self._unreadable:
-                earlier = (version.table(promises.name) for version in (state.contracts if state else ()))
-                known = {(sql.query.strip(), sql.path) for table in earlier if table for sql in table.queries}
-                if any((sql.query.strip(), sql.path) not in known for sql in promises.queries):
-                    return format_name(promises.name)
+            earlier = (version.table(promises.name) for version in (state.contracts if state else ()))
+            known = {rule for table in earlier if table for rule in _revealing_rules(table)}
+            for rule, others in _revealing_rules(promises).items():
+                hidden = [name for name in (promises.name, *others) if name in self._unreadable]
+                if hidden and rule not in known:
+                    return format_name(hidden[0])
         return None
 
     def link(self, current: Contract) -> None:
@@ -97,6 +115,7 @@ class ContractValidation:
             record = self.tables[promises.name] = self.table_store.lookup(self.warehouse, promises.name)
             if record is None:
                 self._warn(f"{name} does not exist yet. The contract will govern its creation.")
+                self._warn_of_catalog_name(promises.name)
                 continue
             table = self.table_store.metadata_file(self.warehouse, record).table
             violations = [
@@ -115,10 +134,16 @@ class ContractValidation:
             if promises.name in self._unreadable:
                 self._check_unreadable_data(to_prove, record, table, budget, schema_matches=not violations)
             else:
-                failed, unproven = self._check_data(to_prove, record, table, budget, not violations)
-                violations += failed
-                for violation in unproven:
-                    self._warn(f"{violation.detail} A worker will check it.")
+                report = self._check_data(to_prove, record, table, budget, not violations)
+                violations += report.violations
+                for result in report.unproven:
+                    self._warn(
+                        result.violation.detail + ("" if result.cannot_run else " A worker will check it.")
+                    )
+                for violation in report.warnings:
+                    self._warn(
+                        f"{violation.description} fails a rule that only warns [{violation.rule}]. {violation.detail}"
+                    )
             # Like a rename, a widening is an ordinary step of a migration. The contract's state lists its ALTER.
             widenings = {
                 (TypeMismatch.name, alteration.column)
@@ -138,6 +163,15 @@ class ContractValidation:
                     if violation.rule in rules.VALUE_RULES:
                         message += " To bind only new rows, add the term `existingData: ignore`."
                     self._add_mismatch(violation.rule, name, format_name(violation.path) or None, message)
+
+    def _warn_of_catalog_name(self, name: Identifier) -> None:
+        """Engines put their own name for the catalog in front. Only a namespace that is not there suggests that."""
+        if len(name) > 2 and not self.has_namespace(name[:1]):
+            self._warn(
+                f"{name[0]!r} in {format_name(name)} is read as a namespace. If it is an engine's name for this "
+                f"catalog, the contract governs nothing: write {format_name(name[1:])}, or give it as `catalog` "
+                "under `servers`."
+            )
 
     def _check_new_names(self, earlier: TablePromises, promises: TablePromises, table: Table) -> None:
         """Consumers would be told that a column is renamed, and would get the values of another."""
@@ -165,7 +199,7 @@ class ContractValidation:
     def _warn_of_limits(self, promises: TablePromises, table: Table) -> None:
         name = format_name(promises.name)
         if table.is_view:
-            if promises.about_data or promises.freshness is not None:
+            if promises.about_data or promises.about_time or promises.about_change:
                 self._warn(
                     f"{name} is a view and holds no data, so promises about its data are not enforced."
                 )
@@ -193,8 +227,7 @@ class ContractValidation:
                 "It is checked when the contract is put in force."
             )
             return
-        failed, _ = self._check_data(promises, record, table, budget, schema_matches)
-        if failed:
+        if self._check_data(promises, record, table, budget, schema_matches).violations:
             message = (
                 f"The data in {name} does not meet the contract. "
                 "Someone with 'read' on it can see why, by planning this file."
@@ -203,24 +236,21 @@ class ContractValidation:
 
     def _check_data(
         self, promises: TablePromises, record: TableRecord, table: Table, budget: Budget, schema_matches: bool
-    ) -> tuple[list[RuleViolation], list[RuleViolation]]:
-        """Returns the promises that fail, and those that are unproven."""
+    ) -> CheckReport:
         if table.main is None:
-            return [], []
-        already_checked = self._checked.get(record.id)
+            return CheckReport([], moved=False)
+        checked = self._checked.get(record.id)
         self._checked[record.id] = table
         files = self.table_store.file_reader(self.warehouse, record.id)
-        report = self.checker.check(files, promises, already_checked, table, budget, verb="Having")
-        violations = report.violations
-        unproven = report.unproven
-        if schema_matches and already_checked is None:
+        report = self.checker.check(files, promises, checked, table, budget, verb="Having")
+        more = []
+        if schema_matches and checked is None:
             snapshot = self.checker.snapshot_files(files, table, budget)
-            for result in sql_checks.run(snapshot, promises, self.checker.query_limits):
-                if result.kept is None:
-                    unproven.append(result.violation)
-                elif not result.kept:
-                    violations.append(result.violation)
-        return violations, unproven
+            open_table = self.inputs.for_caller(self._principal, self.warehouse, self.contract, budget)
+            more = table_checks.run(snapshot, promises, self.checker.query_limits, open_table)
+        elif schema_matches and report.moved:
+            more = commit_checks.check_keys(self.checker, files, promises, checked, table, budget, "Having")
+        return CheckReport([*report.results, *more], report.moved)
 
     def _add_mismatch(self, rule: str, table: str, column: str | None, message: str) -> None:
         self.mismatches.append(
@@ -229,3 +259,12 @@ class ContractValidation:
 
     def _warn(self, message: str) -> None:
         self.warnings[message] = None
+
+
+def _revealing_rules(promises: TablePromises) -> dict[object, tuple[Identifier, ...]]:
+    """Returns what identifies each rule whose result can reveal values, with the other tables that it reads."""
+    return {
+        **{(sql.query.strip(), sql.path, sql.tables): sql.tables for sql in promises.queries},
+        **{reference: (reference.table,) for reference in promises.references},
+        **{(check.engine, check.implementation, check.path): () for check in promises.custom},
+    }

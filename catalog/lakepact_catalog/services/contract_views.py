@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import Annotated
 
 from lakepact_catalog.services.contract_revisions import RevisionStatus
+from lakepact_catalog.store.check_history import PromiseTotals
 from lakepact_common import durations
 from lakepact_common.json_types import Json
 from lakepact_common.models import ResponseModel, documented_as, to_datetime
@@ -66,9 +67,49 @@ class CheckView(ResponseModel):
     rule: str
     promise: str
     state: str
-    """kept, breached or unproven. It is pending if the data has changed since the promise was last found kept."""
+    """kept, breached, warned or unproven. It is pending if the data has changed since the promise was last found kept."""
     message: str
     at: datetime
+
+
+class PeriodView(ResponseModel):
+    state: str
+    start: datetime
+    end: datetime | None
+    """Null while it lasts."""
+
+
+class PromiseHistory(ResponseModel):
+    table: str
+    rule: str
+    promise: str
+    state: str | None
+    """kept, breached, warned or unproven. It is null if this is no longer promised."""
+    kept_seconds: float
+    breached_seconds: float
+    warned_seconds: float
+    unproven_seconds: float
+    kept_share: float
+    """From 0 to 1. Unproven time does not count as kept."""
+    periods: list[PeriodView]
+    """The latest 200, newest first. The totals count them all."""
+
+    @classmethod
+    def of(cls, totals: PromiseTotals, periods: list[PeriodView]) -> "PromiseHistory":
+        return cls(
+            table=format_name(totals.table),
+            rule=totals.rule,
+            promise=totals.promise,
+            state=totals.state,
+            **{f"{state}_seconds": round(seconds, 3) for state, seconds in totals.seconds.items()},
+            kept_share=totals.kept_share,
+            periods=periods,
+        )
+
+
+class PromiseHistoryList(ResponseModel):
+    since: datetime
+    promises: list[PromiseHistory]
 
 
 class ContractView(ResponseModel):

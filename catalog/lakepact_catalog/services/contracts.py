@@ -29,7 +29,8 @@ from lakepact_catalog.services.contract_requests import (
 from lakepact_catalog.services.contract_validation import ContractValidation
 from lakepact_catalog.services.contract_views import ContractPlan, ContractView, StepResult
 from lakepact_catalog.services.dependency_warnings import DependencyWarnings
-from lakepact_catalog.store import contracts
+from lakepact_catalog.services.rule_inputs import RuleInputs
+from lakepact_catalog.store import contracts, namespaces
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.view_graph import ViewGraph
@@ -83,6 +84,7 @@ class ContractService:
     cipher: SecretCipher
     locks: TableLocks
     usage: UsageRecorder
+    inputs: RuleInputs
 
     def plan(self, caller: Caller, warehouse_name: str, file: ContractFile) -> ContractPlan:
         """Returns what applying the file would do. Nothing changes."""
@@ -134,12 +136,13 @@ class ContractService:
         proposal = self.reader.find(caller, warehouse, contract_id).state
         subject = caller.principal.subject
         sources = self._view_sources(warehouse, proposal.contract)
-        transition = Transition(
-            contract_id,
-            lambda state, _: lifecycle.applied_by(lifecycle.answer(state, True), subject, sources),
-            if_state=request.if_state or proposal.id,
-        )
         validation = self.validation(warehouse, proposal.contract, ())
+
+        def accept(state: ContractState, _: float) -> ContractState:
+            accepted = lifecycle.applied_by(lifecycle.answer(state, True), subject, sources)
+            return lifecycle.reading_as(accepted, subject, validation.readable_inputs)
+
+        transition = Transition(contract_id, accept, if_state=request.if_state or proposal.id)
         plan = self._run_if_valid(caller, validation, lambda: self._prepare(caller, validation, transition))
         return StepResult(**dict(plan.contract), changed=plan.changed)
 
@@ -205,14 +208,23 @@ class ContractService:
         self, warehouse: Warehouse, contract: Contract, problems: tuple[Problem, ...]
     ) -> ContractValidation:
         for table in contract.tables:
-            identifiers.key(table.name)
+            for name in (table.name, *table.other_tables):
+                identifiers.key(name)
             if identifiers.is_system(table.name):
                 raise BadRequestError("The catalog's own tables take no contracts")
             if len(table.name) < 2:
                 raise BadRequestError(
-                    f"Table {table.name[0]!r} has no namespace. Write it as NS.TABLE, or use --namespace."
+                    f"Table {table.name[0]!r} has no namespace, and the file's servers name none, or several. "
+                    "Write it as NS.TABLE, or use --namespace."
                 )
-        return ContractValidation(warehouse, self.tables, self.checker, contract, problems)
+
+        def has_namespace(name: Identifier) -> bool:
+            with self.log.database.read() as connection:
+                return namespaces.lookup(connection, warehouse, name) is not None
+
+        return ContractValidation(
+            warehouse, self.tables, self.checker, self.inputs, has_namespace, contract, problems
+        )
 
     def prepare_apply(
         self, caller: Caller, validation: ContractValidation, file: ContractFile, privilege: Privilege
@@ -226,30 +238,29 @@ class ContractService:
         stored = self._lookup(validation.warehouse, validation.parsed.id)
         before = stored.state if stored else None
         permissions.require(privilege, before, validation.parsed, alternative="manage-contracts")
-        validation.withhold(permissions.unreadable_tables(validation.parsed), is_plan)
-        if table := validation.new_query_on_unreadable(before):
-            denial = AccessDeniedError(
-                f"{caller.principal.name} lacks 'read' on table {table}, which it takes to add or change a SQL rule, "
-                "because a query's result can reveal values. Ask an owner of the table to apply this file.",
-                f"table {table}",
-            )
-            _deny(denial, validation, is_plan)
+        validation.withhold(caller.principal, permissions.unreadable_tables(validation.parsed), is_plan)
+        _deny(_revealing_rule_denial(caller, validation, before), validation, is_plan)
         if stored and stored.state.binding:
             with self.log.database.read() as connection:
                 in_force = contract_revisions.with_column_ids(
                     connection, stored, validation.parsed, file.default_namespace
                 )
-                validation.rejection = contract_revisions.reused_version(
-                    connection, stored, validation.parsed, file.default_namespace
-                )
+                arguments = (connection, stored, validation.parsed, file.default_namespace)
+                reread = contract_revisions.reread(*arguments)
+                validation.is_reread = reread is stored.state.contract
+                validation.rejection = None if reread else contract_revisions.reused_version(*arguments)
             validation.link(in_force)
         contract = validation.contract
         sources = self._view_sources(validation.warehouse, contract)
 
         def revise(state: ContractState | None, now: float) -> ContractState:
             # The lock is checked each time, since a notice that runs out meanwhile changes what the file does.
-            after = lifecycle.revise(state, contract, now)
+            if validation.is_reread and state and before and state.id == before.id:
+                after = lifecycle.reread(state, contract)
+            else:
+                after = lifecycle.revise(state, contract, now)
             _deny(permissions.lock_denial(state, after), validation, is_plan)
+            after = lifecycle.reading_as(after, caller.principal.subject, validation.readable_inputs)
             return lifecycle.applied_by(after, caller.principal.subject, sources)
 
         transition = Transition(
@@ -333,7 +344,12 @@ class ContractService:
     ) -> PreparedApply:
         stored = self.authorize(caller, validation.warehouse, transition, validation.contract)
         permissions = self.reader.permissions(caller, validation.warehouse)
-        validation.withhold(permissions.unreadable_tables(validation.contract), is_plan=False)
+        validation.withhold(
+            caller.principal, permissions.unreadable_tables(validation.contract), is_plan=False
+        )
+        # Whoever accepts a proposal lends it their rights, so its author must have had them too.
+        if transition.source and (denial := _revealing_rule_denial(caller, validation, None)):
+            raise denial
         return self._validated(caller, stored, validation, transition)
 
     def _validated(
@@ -375,6 +391,18 @@ class ContractService:
     def _record(self, caller: Caller, warehouse: Warehouse, transition: Transition) -> ContractState:
         with self.log.transaction() as transaction:
             return contract_transitions.apply(transaction, caller, warehouse, transition, self.log.clock)
+
+
+def _revealing_rule_denial(
+    caller: Caller, validation: ContractValidation, stored: ContractState | None
+) -> AccessDeniedError | None:
+    if (table := validation.new_rule_on_unreadable(stored)) is None:
+        return None
+    return AccessDeniedError(
+        f"{caller.principal.name} lacks 'read' on table {table}, which it takes to add or change a SQL rule, a custom "
+        "rule or a relationship, because a result can reveal values. Ask an owner of the table to apply this file.",
+        f"table {table}",
+    )
 
 
 def _deny(denial: AccessDeniedError | None, validation: ContractValidation, is_plan: bool) -> None:

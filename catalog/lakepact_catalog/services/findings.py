@@ -1,17 +1,44 @@
 """Stores the findings of the checks that run after commits, and emits their events."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lakepact_catalog.commit import event_fields
 from lakepact_catalog.model.caller import SYSTEM_CALLER
-from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import check_results, tables, unverified
+from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
+from lakepact_catalog.store import check_history, check_results, tables, unverified
 from lakepact_catalog.store.check_results import CheckFinding, CheckKind, CheckRecord
+from lakepact_common.db.engine import Database
+from lakepact_common.lazy import lazy
 from lakepact_common.names import format_name
 from lakepact_events.outbox.log import EventLog
 from lakepact_events.types import SloData
+from lakepact_iceberg.metadata.table import Table
 
+_FAILURES = ("breached", "warned")
 Findings = dict[tuple[str, str], CheckFinding]  # by the stored contract's id and the finding's key
+
+
+@dataclass(frozen=True)
+class PreviousFindings:
+    """What the last checks of one contract found, for those that need only look at what is new."""
+
+    database: Database
+    record: TableRecord
+    stored: StoredContract
+    table: Table
+
+    @lazy
+    def _by_key(self) -> dict[str, CheckRecord]:
+        with self.database.read() as connection:
+            checks = check_results.for_contract(connection, self.record.id, self.stored.id)
+        return {check.finding.key: check for check in checks}
+
+    def lookup(self, like: CheckFinding) -> tuple[CheckFinding | None, Table | None]:
+        """Returns the finding with the same promise and basis, and the table as it was then, if its snapshot is left."""
+        check = self._by_key.get(like.key)
+        if check is None or check.finding.basis != like.basis or not self.table.snapshot(check.snapshot_id):
+            return None, None
+        return check.finding, self.table.at(check.snapshot_id)
 
 
 def record_findings(
@@ -22,7 +49,7 @@ def record_findings(
     kind: CheckKind,
     findings: Findings,
 ) -> None:
-    """Replaces the table's findings of one kind. Only a breach or a recovery gives an event."""
+    """Replaces the table's findings of one kind. Only a failure that is new, or a recovery, gives an event."""
     name = format_name(record.name)
     with log.transaction() as transaction:
         connection = transaction.connection
@@ -38,29 +65,33 @@ def record_findings(
                 promise=finding.promise,
                 message=message,
                 snapshot_id=snapshot_id,
+                severity="warning" if finding.state == "warned" else "error",
             )
             transaction.emit(f"slo.{verb}", record.uuid, name, data)
 
-        breached = {
+        failed = {
             (check.stored_contract_id, check.finding.key): check.finding
             for check in check_results.pop_all(connection, record.id, kind)
-            if check.finding.state == "breached"
+            if check.finding.state in _FAILURES
         }
+        now = log.clock()
         is_fit = kind == "data"
+        states = {}
         for (stored_id, key), finding in findings.items():
-            was_breached = breached.pop((stored_id, key), None) is not None
-            if was_breached and finding.state == "unproven":
-                finding = replace(finding, state="breached")
+            earlier = failed.pop((stored_id, key), None)
+            if earlier and finding.state == "unproven":
+                finding = replace(finding, state=earlier.state)
             is_fit &= finding.state != "breached"
-            check_results.save(
-                connection,
-                CheckRecord(record.id, stored_id, kind, finding, snapshot_id, log.clock()),
-            )
-            if finding.state == "breached" and not was_breached:
-                emit("breached", finding, finding.message)
-            elif finding.state == "kept" and was_breached:
-                emit("recovered", finding, f"{name} keeps its promise again: {finding.promise}.")
-        for finding in breached.values():
+            check_results.save(connection, CheckRecord(record.id, stored_id, kind, finding, snapshot_id, now))
+            states[stored_id, key] = {
+                name: getattr(finding, name) for name in ("contract", "rule", "promise", "state")
+            }
+            if finding.state in _FAILURES and not earlier:
+                emit(finding.state, finding, finding.message)
+            elif finding.state == "kept" and earlier:
+                emit("recovered", earlier, f"{name} keeps its promise again: {finding.promise}.")
+        for finding in failed.values():
             emit("recovered", finding, f"This is no longer promised: {finding.promise}.")
+        check_history.record(connection, record.id, kind, states, now)
         if is_fit:
             unverified.advance(connection, record, snapshot_id)

@@ -1,12 +1,13 @@
 """Checks promises after commits: those about all of a table's data, and those about its freshness."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
 from lakepact_catalog.services import freshness
-from lakepact_catalog.services.findings import Findings, record_findings
+from lakepact_catalog.services.findings import Findings, PreviousFindings, record_findings
 from lakepact_catalog.services.freshness import LastArrival
+from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.store import contracts, unverified
 from lakepact_catalog.store.check_results import CheckFinding
 from lakepact_catalog.store.tables import TableStore
@@ -14,12 +15,13 @@ from lakepact_common import durations
 from lakepact_common.db.engine import Database
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
-from lakepact_contracts.checks import sql_checks
+from lakepact_contracts.checks import table_checks
 from lakepact_contracts.checks.checker import Baseline, DataChecker
 from lakepact_contracts.checks.new_rows import NewRows
 from lakepact_contracts.checks.results import CheckResult
 from lakepact_contracts.messages import format_time
 from lakepact_contracts.model import TablePromises
+from lakepact_contracts.rules.data import DuplicateValues
 from lakepact_events.outbox.log import EventLog
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
@@ -35,6 +37,7 @@ class ContractMonitor:
     log: EventLog
     tables: TableStore
     checker: DataChecker
+    inputs: RuleInputs
 
     def check_data(self, warehouse: Warehouse, name: Identifier) -> None:
         record = self.tables.lookup(warehouse, name)
@@ -48,13 +51,45 @@ class ContractMonitor:
             if promises.about_data and table.main:
                 budget = Budget(MAX_BYTES, MAX_SECONDS)
                 results = self.checker.check_current(files, promises, baseline, table, budget)
-                results += sql_checks.run(
-                    self.checker.snapshot_files(files, table, budget), promises, self.checker.query_limits
-                )
-                for result in results:
-                    finding = _data_finding(stored.state.contract.id, result)
-                    findings[stored.id, finding.key] = finding
+                found = [_data_finding(stored.state.contract.id, result) for result in results]
+                found += self._check_whole_table(warehouse, record, table, stored, promises, budget)
+                findings |= {(stored.id, finding.key): finding for finding in found}
         record_findings(self.log, warehouse, record, table.main_id, "data", findings)
+
+    def _check_whole_table(
+        self,
+        warehouse: Warehouse,
+        record: TableRecord,
+        table: Table,
+        stored: StoredContract,
+        promises: TablePromises,
+        budget: Budget,
+    ) -> Iterator[CheckFinding]:
+        """A key that was unique at the last check needs only the rows that are new since then."""
+        contract_id = stored.state.contract.id
+        files = self.tables.file_reader(warehouse, record.id)
+        previous = PreviousFindings(self.log.database, record, stored, table)
+        bases = {}
+        remaining = []
+        for key in promises.unique:
+            from lakepact_contracts.checks import duplicates  # it imports Arrow
+
+            basis = bases[str(key)] = duplicates.key_identity(key, promises, table)
+            finding, before = previous.lookup(
+                CheckFinding(contract_id, DuplicateValues.name, str(key), "kept", basis=basis)
+            )
+            result = None
+            if key.limit.forbids_any and finding and finding.state == "kept":
+                result = duplicates.check(self.checker, files, promises, key, before, table, budget, "Having")
+            if result is None or result.kept is None:
+                remaining.append(key)
+            else:
+                yield replace(_data_finding(contract_id, result), basis=basis)
+        snapshot = self.checker.snapshot_files(files, table, budget)
+        open_table = self.inputs.for_applier(stored.state, warehouse, budget)
+        rest = replace(promises, unique=tuple(remaining))
+        for result in table_checks.run(snapshot, rest, self.checker.query_limits, open_table):
+            yield replace(_data_finding(contract_id, result), basis=bases.get(result.promise, ""))
 
     def check_freshness(
         self, warehouse: Warehouse, name: Identifier, changed_at: float | None, since: float
@@ -73,6 +108,12 @@ class ContractMonitor:
         findings: Findings = {}
         deadlines = []
         for stored, promises in self._in_force(warehouse, record):
+            for finding, deadline in self._check_column_times(
+                warehouse, record, table, stored, promises, since
+            ):
+                findings[stored.id, finding.key] = finding
+                if deadline is not None:
+                    deadlines.append(deadline)
             if promises.freshness is None:
                 continue
             new_rows = NewRows(self.checker, self.tables.file_reader(warehouse, record.id), table)
@@ -90,6 +131,25 @@ class ContractMonitor:
         if 0 < arrival.certain <= now:
             changed_at = arrival.certain
         return changed_at, min(deadlines, default=None)
+
+    def _check_column_times(
+        self,
+        warehouse: Warehouse,
+        record: TableRecord,
+        table: Table,
+        stored: StoredContract,
+        promises: TablePromises,
+        since: float,
+    ) -> Iterator[tuple[CheckFinding, float | None]]:
+        if not (promises.ages or promises.delays):
+            return
+        from lakepact_catalog.services import column_times  # these import Arrow
+        from lakepact_contracts.checks.time_checks import TimeChecker
+
+        files = self.tables.file_reader(warehouse, record.id)
+        times = TimeChecker(self.checker, files, promises, table, Budget(MAX_BYTES, MAX_SECONDS))
+        previous = PreviousFindings(self.log.database, record, stored, table)
+        yield from column_times.findings(times, previous, since, self.log.clock())
 
     def _in_force(
         self, warehouse: Warehouse, record: TableRecord
@@ -122,7 +182,7 @@ def _data_finding(contract_id: str, result: CheckResult) -> CheckFinding:
     message = (
         f"{violation.description} breaks contract {contract_id!r} [{violation.rule}]. {violation.detail}"
     )
-    return CheckFinding(contract_id, violation.rule, result.promise, "breached", message)
+    return CheckFinding(contract_id, violation.rule, result.promise, result.state, message)
 
 
 def _freshness_finding(

@@ -14,7 +14,7 @@ from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.errors import BadRequestError, RateLimitedError
 from lakepact_common.models import RequestModel, ResponseModel
 from lakepact_common.names import Identifier
-from lakepact_contracts.checks import sql_checks
+from lakepact_contracts.checks import local_copy, subprocesses
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.checks.results import QueryLimits
 from lakepact_events.outbox.log import EventLog
@@ -69,7 +69,7 @@ def run(files: SnapshotFiles, name: Identifier, sql: str) -> PreviewResult:
         with tempfile.TemporaryDirectory(prefix="lakepact-preview-") as directory:
             copy = Path(directory, "table.parquet")
             sample = _copy_rows(files, copy)
-            (answer,) = sql_checks.run_queries(copy, name, "t", [sql], LIMITS, ROWS_SHOWN)
+            (answer,) = subprocesses.run_queries(copy, name, "t", [sql], LIMITS, ROWS_SHOWN)
     except MissingFileError as error:
         raise BadRequestError(f"The table cannot be previewed, because {error} does not exist") from None
     except (InconclusiveError, UnreadableFileError) as error:
@@ -84,7 +84,7 @@ def run(files: SnapshotFiles, name: Identifier, sql: str) -> PreviewResult:
 def _copy_rows(files: SnapshotFiles, destination: Path) -> int | None:
     """Returns None if the whole table was copied, and otherwise the number of rows that were."""
     copied = 0
-    export = sql_checks.export(files, None, destination)
+    export = local_copy.export(files, None, destination)
     try:
         for copied in export:
             if copied >= ROWS_READ:

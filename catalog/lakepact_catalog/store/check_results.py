@@ -9,11 +9,12 @@ from sqlalchemy import JSON, BigInteger, Column, Connection, Double, ForeignKey,
 
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.store import check_history
 from lakepact_catalog.store.tables import table_records
 from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.names import Identifier
 
-CheckState = Literal["kept", "breached", "unproven"]
+CheckState = Literal["kept", "breached", "warned", "unproven"]
 CheckKind = Literal["data", "freshness", "view"]
 
 checks = Table(
@@ -39,6 +40,9 @@ class CheckFinding:
     promise: str
     state: CheckState
     message: str = ""
+    basis: str = (
+        ""  # the table and columns that it is about, if a later check may read only the rows that are new
+    )
 
     @property
     def key(self) -> str:
@@ -79,6 +83,11 @@ def pop_all(connection: Connection, table_id: str, kind: CheckKind) -> list[Chec
     records = [_record(row) for row in connection.execute(select(checks).where(*conditions))]
     connection.execute(delete(checks).where(*conditions))
     return records
+
+
+def forget(connection: Connection, table_id: str, now: float) -> None:
+    connection.execute(delete(checks).where(checks.c.entry_id == table_id))
+    check_history.end_all(connection, table_id, now)
 
 
 def for_contract(connection: Connection, table_id: str, stored_contract_id: str) -> list[CheckRecord]:

@@ -5,6 +5,7 @@ or renamed to it. The promises are stored in parsed form, so a later release tha
 not change what was agreed.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,18 @@ bindings = Table(
     Column("warehouse_id", Key, ForeignKey("warehouses.id"), primary_key=True),
     Column("table_key", Key, primary_key=True),
     Column("agreement_id", Key, ForeignKey("agreements.id"), primary_key=True, index=True),
+)
+# For each table that a rule reads: the table whose rule that is, and so has to be checked when the first one changes.
+rule_inputs = Table(
+    "rule_inputs",
+    metadata,
+    Column("warehouse_id", Key, ForeignKey("warehouses.id", ondelete="CASCADE"), primary_key=True),
+    Column("input_key", Key, primary_key=True),
+    Column("table_key", Key, primary_key=True),
+    Column(
+        "agreement_id", Key, ForeignKey("agreements.id", ondelete="CASCADE"), primary_key=True, index=True
+    ),
+    Column("name", JSON, nullable=False),
 )
 history = Table(
     "agreement_history",
@@ -162,6 +175,40 @@ def save(connection: Connection, warehouse: Warehouse, stored: StoredContract) -
     for name in governed_tables(stored.state):
         row = {"warehouse_id": warehouse.id, "table_key": identifiers.key(name), "agreement_id": stored.id}
         connection.execute(insert(bindings), row)
+    connection.execute(delete(rule_inputs).where(rule_inputs.c.agreement_id == stored.id))
+    inputs = {
+        (identifiers.key(other), identifiers.key(table.name)): table.name
+        for contract in stored.state.contracts
+        for table in contract.tables
+        for other in table.other_tables
+    }
+    for (input_key, table_key), name in inputs.items():
+        keys = {"warehouse_id": warehouse.id, "input_key": input_key, "table_key": table_key}
+        connection.execute(insert(rule_inputs), {**keys, "agreement_id": stored.id, "name": name})
+
+
+def governed(connection: Connection, warehouse: Warehouse, names: Collection[Identifier]) -> set[Identifier]:
+    """Returns those of the names that a contract covers."""
+    if not names:
+        return set()
+    by_key = {identifiers.key(name): name for name in names}
+    query = select(bindings.c.table_key).where(
+        bindings.c.warehouse_id == warehouse.id, bindings.c.table_key.in_(by_key)
+    )
+    return {by_key[key] for key in connection.execute(query).scalars()}
+
+
+def dependents(
+    connection: Connection, warehouse: Warehouse, names: Collection[Identifier]
+) -> set[Identifier]:
+    """Returns the tables with a rule that reads one of these."""
+    if not names:
+        return set()
+    query = select(rule_inputs.c.name).where(
+        rule_inputs.c.warehouse_id == warehouse.id,
+        rule_inputs.c.input_key.in_(set(map(identifiers.key, names))),
+    )
+    return set(map(tuple, connection.execute(query).scalars()))
 
 
 def save_contact(connection: Connection, stored_contract_id: str, signature: Signature) -> None:

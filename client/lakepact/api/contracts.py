@@ -11,6 +11,7 @@ from lakepact.results import (
     ContractInfo,
     InactiveContractInfo,
     PlanResult,
+    PromiseHistoryInfo,
     RevisionInfo,
 )
 
@@ -43,6 +44,12 @@ class ContractsApi(ApiGroup):
     def revisions(self, contract: str) -> Sequence[RevisionInfo]:
         """Returns every file that was applied, oldest first, with what became of it."""
         return parse_all(RevisionInfo, self._within("GET", "contracts", contract, "revisions")["revisions"])
+
+    def promises(self, contract: str, *, days: int = 30) -> Sequence[PromiseHistoryInfo]:
+        """Returns how each promise about data has fared in the last `days`."""
+        return parse_all(
+            PromiseHistoryInfo, self._within("GET", "contracts", contract, "promises", days=days)["promises"]
+        )
 
     def history(self, contract: str) -> Sequence[ContractHistoryEntry]:
         """Returns every action on a contract, oldest first."""

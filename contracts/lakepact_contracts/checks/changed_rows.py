@@ -8,10 +8,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lakepact_contracts.checks import sql_checks
+from lakepact_common.json_types import Json
+from lakepact_contracts.checks import subprocesses
 from lakepact_contracts.checks.results import QueryLimits
 from lakepact_iceberg.io.budget import InconclusiveError
-from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan import projection
 from lakepact_iceberg.scan.changes import RowsOnlyIn
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
@@ -27,18 +27,21 @@ def count(before: SnapshotFiles, after: SnapshotFiles, limits: QueryLimits) -> i
     return max(came_and_went(RowsOnlyIn(after, before), RowsOnlyIn(before, after), limits))
 
 
-def came_and_went(added: RowsOnlyIn, removed: RowsOnlyIn, limits: QueryLimits) -> tuple[int, int]:
+def came_and_went(
+    added: RowsOnlyIn, removed: RowsOnlyIn, limits: QueryLimits, fields: list[Json] | None = None
+) -> tuple[int, int]:
+    """Two rows are the same if they are equal in these top-level fields, or by default in all."""
     if not (added.count and removed.count):
         return added.count, removed.count
-    came = count_new(added.snapshot.table, _batches(added), _batches(removed), limits)
+    fields = fields or added.snapshot.table.schema["fields"]
+    came = count_new(fields, _batches(added, fields), _batches(removed, fields), limits)
     return came, came + removed.count - added.count
 
 
 def count_new(
-    table: Table, added: Iterable[list[Any]], removed: Iterable[list[Any]], limits: QueryLimits
+    fields: list[Json], added: Iterable[list[Any]], removed: Iterable[list[Any]], limits: QueryLimits
 ) -> int:
-    """Counts the added rows that no removed row matches. A batch has an array for each top-level field."""
-    fields = table.schema["fields"]
+    """Counts the added rows that no removed row matches. A batch has an array for each of the fields."""
     if any(projection.is_opaque(field["type"]) for field in fields):
         raise InconclusiveError("the table has a column whose values cannot be compared")
     columns = [(f"field_{field['id']}", projection.arrow_type(field["type"])) for field in fields]
@@ -51,12 +54,11 @@ def count_new(
                     writer.write_batch(
                         pa.record_batch([*arrays, pa.repeat(is_added, len(arrays[0]))], schema)
                     )
-        (answer,) = sql_checks.run_queries(copy, ("rows", "t"), "t", [_COUNT_NEW_ROWS], limits)
+        (answer,) = subprocesses.run_queries(copy, ("rows", "t"), "t", [_COUNT_NEW_ROWS], limits)
     if isinstance(answer, str):
         raise InconclusiveError(answer)
     return int(answer)
 
 
-def _batches(side: RowsOnlyIn) -> Iterator[list[Any]]:
-    fields = side.snapshot.table.schema["fields"]
+def _batches(side: RowsOnlyIn, fields: list[Json]) -> Iterator[list[Any]]:
     return (arrays for rows in side.files for _, arrays in side.read(rows, fields))

@@ -13,11 +13,11 @@ from lakepact_common.lazy import lazy
 from lakepact_common.names import format_name
 from lakepact_contracts.checks.bound_promise import BoundPromise, bind_all, null_count_ids
 from lakepact_contracts.checks.counting import CheckCache, CountRange, RangeCounter
-from lakepact_contracts.checks.results import CheckResult, QueryLimits
+from lakepact_contracts.checks.results import NO_ANSWER, CheckResult, QueryLimits, unproven
 from lakepact_contracts.model import TablePromises, Threshold
 from lakepact_contracts.rules import RuleViolation, describe_promise
 from lakepact_contracts.rules.data import DataUnreadable, RowCount
-from lakepact_iceberg.io.budget import Budget, InconclusiveError, UnreadableFileError
+from lakepact_iceberg.io.budget import Budget, UnreadableFileError
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
 from lakepact_iceberg.metadata.table import NAME_MAPPING, Table
 from lakepact_iceberg.scan.snapshot_files import ManifestSlice, SnapshotFiles
@@ -36,19 +36,23 @@ class CheckReport:
     @property
     def failed(self) -> list[CheckResult]:
         """The results that the commit is to blame for."""
-        return [result for result in self.results if result.kept is False and not result.preexisting]
+        return [result for result in self._new if result.state == "breached"]
 
     @property
     def violations(self) -> list[RuleViolation]:
         return [result.violation for result in self.failed]
 
     @property
-    def unproven(self) -> list[RuleViolation]:
-        return [result.violation for result in self.results if result.kept is None and not result.preexisting]
+    def warnings(self) -> list[RuleViolation]:
+        return [result.violation for result in self._new if result.state == "warned"]
 
     @property
-    def all_kept(self) -> bool:
-        return all(result.kept for result in self.results)
+    def unproven(self) -> list[CheckResult]:
+        return [result for result in self._new if result.kept is None]
+
+    @property
+    def _new(self) -> Iterator[CheckResult]:
+        return (result for result in self.results if not result.preexisting)
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,7 +96,29 @@ class DataChecker:
             before is None or (before.schema is after.schema and not _is_remapped(before, after))
         ):
             return CheckReport([], moved)
-        return CheckReport(_TableCheck(self, store, promises, before, after, budget, verb).run(moved), moved)
+        return CheckReport(self._run(store, promises, before, after, budget, verb, moved), moved)
+
+    def _run(
+        self,
+        store: FileReader,
+        promises: TablePromises,
+        before: Table | None,
+        after: Table,
+        budget: Budget,
+        verb: str,
+        moved: bool,
+    ) -> list[CheckResult]:
+        """The rules that only warn get what the others leave of the budget."""
+        limits = (*(value.limit for value in promises.values), *promises.row_counts)
+        if not any(limit.warns for limit in limits):
+            return _TableCheck(self, store, promises, before, after, budget, verb).run(moved)
+        return [
+            replace(result, warns=warns)
+            for warns in (False, True)
+            for result in _TableCheck(
+                self, store, promises.of_severity(warns), before, after, budget, verb
+            ).run(moved)
+        ]
 
     def check_current(
         self, store: FileReader, promises: TablePromises, baseline: Baseline, table: Table, budget: Budget
@@ -103,7 +129,7 @@ class DataChecker:
         """
 
         def run(part: TablePromises, before: Table | None) -> list[CheckResult]:
-            return _TableCheck(self, store, part, before, table, budget, "Having").run(moved=True)
+            return self._run(store, part, before, table, budget, "Having", moved=True)
 
         if not promises.ignore_existing_data:
             return run(promises, None)
@@ -210,12 +236,12 @@ class _TableCheck:
         result = _describe(count, format_name(self._promises.name), self._verb)
         if result.kept or self._earlier is None or self._earlier.table.main is None:
             return result
-        with suppress(InconclusiveError, *_READ_ERRORS):
+        with suppress(*NO_ANSWER):
             if result.kept is False and count.bound:
                 return self._without_existing_failures(count.bound, result)
             if result.kept is False:
                 return replace(result, preexisting=self._row_count_is_no_worse(count.limit))
-        return replace(result, preexisting=self._is_compaction())
+        return replace(result, preexisting=is_compaction(self._earlier, self._snapshot))
 
     def _without_existing_failures(self, bound: BoundPromise, result: CheckResult) -> CheckResult:
         ignores_existing = self._promises.ignore_existing_data
@@ -269,17 +295,17 @@ class _TableCheck:
         self._count([new])
         return new.passed is False and limit.distance(new.low) <= limit.distance(old.low)
 
-    def _is_compaction(self) -> bool:
-        """Returns True if the writer says that it only rewrote files, and the manifests show no more rows."""
-        assert self._earlier is not None
-        before, main = self._earlier.table.main or {}, self._snapshot.table.main or {}
-        if (main.get("summary") or {}).get("operation") != "replace":
-            return False
-        with suppress(InconclusiveError, *_READ_ERRORS):
-            old, new = self._earlier.rows_in_files, self._snapshot.rows_in_files
-            follows = main.get("parent-snapshot-id") == before.get("snapshot-id")
-            return follows and old is not None and new is not None and new <= old
+
+def is_compaction(earlier: SnapshotFiles, snapshot: SnapshotFiles) -> bool:
+    """Returns True if the writer says that it only rewrote files, and the manifests show no more rows."""
+    before, main = earlier.table.main or {}, snapshot.table.main or {}
+    if (main.get("summary") or {}).get("operation") != "replace":
         return False
+    with suppress(*NO_ANSWER):
+        old, new = earlier.rows_in_files, snapshot.rows_in_files
+        follows = main.get("parent-snapshot-id") == before.get("snapshot-id")
+        return follows and old is not None and new is not None and new <= old
+    return False
 
 
 def _of_unknown_age(result: CheckResult) -> CheckResult:
@@ -319,9 +345,8 @@ def _describe(count: CountRange, table: str, verb: str) -> CheckResult:
         f"{format_name(path)}: {describe_promise(bound.promise)}" if bound else f"row count {count.limit}"
     )
     if passed is None:
-        detail = f"The promise '{promise}' on {table} is unproven, because {count.inconclusive_reason}."
         return CheckResult(
-            promise, None, RuleViolation(rule, path, f"{verb} unproven data in {table}", detail)
+            promise, None, unproven(rule, path, promise, table, count.inconclusive_reason, verb)
         )
     if count.complete and count.low == count.high:
         amount = f"{count.low:,}"

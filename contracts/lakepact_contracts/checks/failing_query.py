@@ -8,12 +8,17 @@ from lakepact_contracts.checks.results import CheckResult
 from lakepact_contracts.rules.sql_text import SqlColumn, quote_name
 
 
-def select_failing(results: Sequence[CheckResult], source: str) -> str | None:
-    """`source` is the SQL of the FROM clause. Returns None if the promises are not about single rows."""
+def select_failing(results: Sequence[CheckResult], source: str, target: Identifier = ()) -> str | None:
+    """`source` is the SQL of the FROM clause, and `target` the table that its rows were to join.
+
+    Returns None if the promises are not about single rows.
+    """
     bounds = dict.fromkeys(result.bound for result in results if result.bound)
     keys = dict.fromkeys(result.key for result in results if result.key)
     conditions = [_condition(bound, quote_name(bound.path[0].path), 0) for bound in bounds]
     conditions += map(_is_duplicate, keys)
+    for columns in (", ".join(map(quote_name, key)) for key in keys if target):
+        conditions.append(f"({columns}) IN (SELECT {columns} FROM {quote_name(target)})")
     if len(conditions) > 1:
         conditions = [f"({condition})" for condition in conditions]
     clause = "QUALIFY" if keys else "WHERE"

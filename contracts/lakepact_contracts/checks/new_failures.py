@@ -8,7 +8,6 @@ be the same.
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import orjson
@@ -18,6 +17,7 @@ from lakepact_common.lazy import lazy
 from lakepact_common.names import fold_case
 from lakepact_contracts.checks import from_rows, from_statistics
 from lakepact_contracts.checks.bound_promise import BoundPromise
+from lakepact_contracts.checks.results import FailingRow
 from lakepact_contracts.model import TablePromises
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan import json_rows
@@ -25,13 +25,6 @@ from lakepact_iceberg.scan.changes import RowsOnlyIn
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
 _ROWS_AT_ONCE = 1000  # converted to Python values
-
-
-@dataclass(frozen=True, slots=True)
-class FailingRow:
-    file: str
-    position: int
-    values: Json  # by top-level column
 
 
 class NewFailures:
@@ -111,12 +104,20 @@ def _failing_batches(
 def _failing_rows(side: RowsOnlyIn, bound: BoundPromise, columns: set[str] | None) -> Iterator[FailingRow]:
     fields = _fields(side.snapshot.table, columns, bound)
     for path, positions, arrays, failing in _failing_batches(side, bound, fields):
-        for start in range(0, len(failing), _ROWS_AT_ONCE):
+        for row in rows_at(path, positions, fields, arrays, failing):
             side.snapshot.budget.spend()
-            indexes = failing.slice(start, _ROWS_AT_ONCE)
-            by_name = {
-                field["name"]: json_rows.to_list(array.take(indexes), field["type"])
-                for field, array in zip(fields, arrays, strict=True)
-            }
-            for row, position in enumerate(positions.take(indexes).to_pylist()):
-                yield FailingRow(path, position, {name: column[row] for name, column in by_name.items()})
+            yield row
+
+
+def rows_at(
+    path: str, positions: Any, fields: Sequence[Json], arrays: list[Any], failing: Any
+) -> Iterator[FailingRow]:
+    """Converts the rows of a batch that have these indexes."""
+    for start in range(0, len(failing), _ROWS_AT_ONCE):
+        indexes = failing.slice(start, _ROWS_AT_ONCE)
+        by_name = {
+            field["name"]: json_rows.to_list(array.take(indexes), field["type"])
+            for field, array in zip(fields, arrays, strict=True)
+        }
+        for row, position in enumerate(positions.take(indexes).to_pylist()):
+            yield FailingRow(path, position, {name: column[row] for name, column in by_name.items()})

@@ -108,7 +108,7 @@ class NewRows:
             (arrays for file in files for _, arrays in scanner.read(file, fields))
             for files in (added, removed)
         )
-        return changed_rows.count_new(self._table, new, old, self._checker.query_limits) > 0
+        return changed_rows.count_new(fields, new, old, self._checker.query_limits) > 0
 
 
 def _files_only_in(one: SnapshotFiles, other: SnapshotFiles) -> dict[str, ContentFile]:

@@ -13,7 +13,9 @@ from lakepact_iceberg.scan.changes import FileRows, RowsOnlyIn
 
 def zero_tolerance(all_promises: Iterable[TablePromises], table: Table) -> list[BoundPromise]:
     """Returns the promises that a single row can break."""
-    bounds = (bound for promises in all_promises for bound in bind_all(promises, table))
+    bounds = (
+        bound for promises in all_promises for bound in bind_all(promises.of_severity(warns=False), table)
+    )
     return list(dict.fromkeys(bound for bound in bounds if bound.promise.limit.forbids_any))
 
 

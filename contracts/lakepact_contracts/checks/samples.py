@@ -1,5 +1,6 @@
 """Collects a sample of the rows that fail a check, for a person to look at."""
 
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 import orjson
 
 from lakepact_common.errors import CatalogError
+from lakepact_common.names import format_name
 from lakepact_contracts.checks.bound_promise import null_count_ids
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.checks.results import CheckResult
@@ -44,26 +46,31 @@ def collect(
     bounds = {result.bound: promises for promises, result in failed if result.bound}
     earlier = checker.snapshot_files(store, before, budget) if before else None
     snapshot = checker.snapshot_files(store, after, budget, null_count_ids(list(bounds)))
-    sources = {
-        bound: NewFailures(promises, earlier, snapshot).rows(bound) for bound, promises in bounds.items()
-    }
+    sources = deque(
+        (bound.promise.rule, bound.column.name, NewFailures(promises, earlier, snapshot).rows(bound))
+        for bound, promises in bounds.items()
+    )
+    sources += [
+        (result.violation.rule, ", ".join(map(format_name, result.key)), result.failing_rows())
+        for _, result in failed
+        if result.failing_rows
+    ]
     sample: dict[tuple[str, int], SampleRow] = {}
     size = 0
     with suppress(InconclusiveError, UnreadableFileError, MissingFileError, CatalogError):
         while sources and len(sample) < MAX_ROWS and size < MAX_BYTES:
-            bound = next(iter(sources))
-            source = sources.pop(bound)
+            rule, column, source = sources.popleft()
             if (row := next(source, None)) is None:
                 continue
-            sources[bound] = source  # to the back of the queue
+            sources.append((rule, column, source))
             if (row.file, row.position) not in sample:
                 values = {name: _shortened(value) for name, value in row.values.items()}
                 sample[row.file, row.position] = SampleRow(row.file, row.position, [], [], values)
                 size += len(orjson.dumps(values))
             known = sample[row.file, row.position]
-            if (bound.promise.rule, bound.column.name) not in zip(known.rules, known.columns, strict=True):
-                known.rules.append(bound.promise.rule)
-                known.columns.append(bound.column.name)
+            if (rule, column) not in zip(known.rules, known.columns, strict=True):
+                known.rules.append(rule)
+                known.columns.append(column)
     return [sample[key] for key in sorted(sample)]
 
 

@@ -1,54 +1,63 @@
-"""Checks a table's uniqueness promises and SQL rules, by running queries in a sandboxed process."""
+"""Checks a table's keys, foreign keys and SQL rules, by running queries in a sandboxed process."""
 
-import json
-import os
 import re
-import subprocess
-import sys
 import tempfile
-from collections.abc import Generator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from lakepact_common.names import Identifier, fold_case, format_name
-from lakepact_contracts import alterations, renames
-from lakepact_contracts.checks.results import CheckResult, QueryLimits
-from lakepact_contracts.model import SqlPromise, TablePromises, UniquePromise
+from lakepact_common.names import Identifier, fold_case, fold_path, format_name
+from lakepact_contracts import renames
+from lakepact_contracts.checks import local_copy
+from lakepact_contracts.checks.results import NO_ANSWER, CheckResult, QueryLimits, explain, unproven
+from lakepact_contracts.checks.subprocesses import VIEW, InvalidQuery, other_view, run_queries
+from lakepact_contracts.model import ReferencePromise, SqlPromise, TablePromises, Threshold, UniquePromise
 from lakepact_contracts.rules import RuleViolation
-from lakepact_contracts.rules.data import DuplicateValues, SqlRule
-from lakepact_contracts.rules.sql_text import quote_name, quote_text
-from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
-from lakepact_iceberg.io.stores import MissingFileError
+from lakepact_contracts.rules.data import DuplicateValues, ReferenceMissing, SqlRule
+from lakepact_contracts.rules.sql_text import quote_name
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
-_PLACEHOLDER = re.compile(r"\$?\{(object|model|table|property|field|column)\}")
-_VIEW = '"lakepact table"'
+_PLACEHOLDER = re.compile(r"\$?\{(?:(object|model|table)|table (\d+)|property|field|column)\}")
+
+_Rule = UniquePromise | SqlPromise | ReferencePromise
+# Opens another table for a rule, with the names that the contract has for its columns. It raises InconclusiveError.
+TableOpener = Callable[[Identifier], tuple[SnapshotFiles, Table]]
 
 
-def run(snapshot: SnapshotFiles, promises: TablePromises, limits: QueryLimits) -> list[CheckResult]:
-    rules: list[UniquePromise | SqlPromise] = [*promises.unique, *promises.queries]
-    if not rules:
+def run(
+    snapshot: SnapshotFiles,
+    promises: TablePromises,
+    limits: QueryLimits,
+    open_table: TableOpener | None = None,
+) -> list[CheckResult]:
+    """Without `open_table`, the rules that read other tables are left out."""
+    # Each query is in a sandbox with only the tables that it was authorized for.
+    groups: dict[tuple[Identifier, ...], list[_Rule]] = {}
+    all_rules: list[_Rule] = [*promises.unique, *promises.queries, *promises.references]
+    for rule in all_rules:
+        if open_table or not _other_tables(rule, promises):
+            groups.setdefault(_other_tables(rule, promises), []).append(rule)
+    if not groups:
         return []
-    limits = replace(limits, seconds=min(limits.seconds, snapshot.budget.seconds_left))
-    answers: list[float | str]
+    results = []
     with tempfile.TemporaryDirectory(prefix="lakepact-check-") as folder:
-        file = Path(folder, "table.parquet")
-        try:
-            keys = {fold_case(path[0]) for unique in promises.unique for path in unique.paths}
-            # The rules have the contract's names for the columns, which the table may not have yet.
-            named = alterations.made(snapshot.table, promises) if promises.renames else snapshot.table
-            rows = max(export(snapshot, None if promises.queries else keys, file, named), default=0)
-            answers = run_queries(file, promises.name, promises.alias, list(map(_to_sql, rules)), limits)
-        except (InconclusiveError, UnreadableFileError, MissingFileError) as reason:
-            message = f"{reason} does not exist" if isinstance(reason, MissingFileError) else str(reason)
-            rows = 0
-            answers = [message] * len(rules)
-    results = (
-        _result(rule, answer, rows, format_name(promises.name))
-        for rule, answer in zip(rules, answers, strict=True)
-    )
+        copies = _Copies(Path(folder), snapshot, promises, open_table)
+        for others, rules in groups.items():
+            try:
+                other_files = [copies.of(name)[0] for name in others]
+                file, rows = copies.of(promises.name)
+                in_time = replace(limits, seconds=min(limits.seconds, snapshot.budget.seconds_left))
+                queries = [_to_sql(rule, promises) for rule in rules]
+                answers = run_queries(
+                    file, promises.name, promises.alias, queries, in_time, others=other_files
+                )
+            except NO_ANSWER as reason:
+                rows = 0
+                answers = [explain(reason)] * len(rules)
+            results += [
+                _result(rule, answer, rows, promises) for rule, answer in zip(rules, answers, strict=True)
+            ]
     declared = renames.declared(promises)
     return [
         replace(result, key=tuple(renames.path_in(snapshot.table, path, declared) for path in result.key))
@@ -56,112 +65,88 @@ def run(snapshot: SnapshotFiles, promises: TablePromises, limits: QueryLimits) -
     ]
 
 
-def export(
-    snapshot: SnapshotFiles, columns: set[str] | None, file: Path, named: Table | None = None
-) -> Generator[int, None, None]:
-    """Copies the live rows to a local file, so that the sandbox needs neither a network nor credentials.
+class _Copies:
+    """Local copies of the tables that one table's rules read. Each has only the columns that they may need."""
 
-    Yields the running row count after each batch. The file is valid whenever the generator is closed. `named` is
-    the table with other names for its columns.
-    """
-    import pyarrow as pa
-    import pyarrow.parquet as pq
+    def __init__(
+        self, folder: Path, snapshot: SnapshotFiles, promises: TablePromises, open_table: TableOpener | None
+    ) -> None:
+        self._folder = folder
+        self._snapshot = snapshot
+        self._promises = promises
+        self._open_table = open_table
+        self._made: dict[Identifier, tuple[Path, int]] = {}
 
-    from lakepact_iceberg.scan import projection, scanner
+    def of(self, name: Identifier) -> tuple[Path, int]:
+        """Returns the file, and its number of rows."""
+        key = fold_path(name)
+        if key not in self._made:
+            is_own = key == fold_path(self._promises.name)
+            if self._open_table and not is_own:
+                snapshot, named = self._open_table(name)
+            else:
+                snapshot, named = self._snapshot, local_copy.as_promised(self._snapshot.table, self._promises)
+            file = self._folder / f"table{len(self._made)}.parquet"
+            self._made[key] = (
+                file,
+                max(local_copy.export(snapshot, self._columns(key, is_own), file, named), default=0),
+            )
+        return self._made[key]
 
-    fields = [
-        field
-        for field in (named or snapshot.table).schema["fields"]
-        if (columns is None or fold_case(field["name"]) in columns)
-        and not projection.is_opaque(field["type"])
-    ]
-    if not fields:
-        raise InconclusiveError("the table has none of the columns")
-    schema = pa.schema(
-        [(field["name"], projection.arrow_type(field["type"], for_sql=True)) for field in fields]
-    )
-    reader = scanner.Scanner(snapshot.store, snapshot.table, snapshot.budget)
-    rows = 0
-    with pq.ParquetWriter(file, schema) as writer:
-        for part in snapshot.everything():
-            for data_file in snapshot.files(part.manifest):
-                for length, arrays in reader.live(data_file, fields, snapshot.deletes.for_file(data_file)):
-                    columns_in_file = [
-                        array.cast(arrow_type) for array, arrow_type in zip(arrays, schema.types, strict=True)
-                    ]
-                    writer.write_batch(pa.record_batch(columns_in_file, schema))
-                    rows += length
-                    yield rows
-
-
-def run_queries(
-    file: Path, name: Identifier, alias: str, queries: list[str], limits: QueryLimits, rows: int = 0
-) -> list[Any]:
-    """Runs the queries in the sandbox, and returns one result for each.
-
-    A result is a string with the reason for a failure, or else the query's first value. With `rows`, it is up to
-    that many rows as text.
-    """
-    *_, namespace, table = name
-    setup = [f"CREATE VIEW {_VIEW} AS FROM read_parquet({quote_text(str(file))})"]
-    names: list[Identifier] = [(table,), (alias or table,)]
-    if fold_case(namespace) not in ("system", "temp", "memory", "information_schema", "pg_catalog"):
-        setup.append(f"CREATE SCHEMA IF NOT EXISTS {quote_name((namespace,))}")
-        names.append((namespace, table))
-    setup += [
-        f"CREATE VIEW IF NOT EXISTS {quote_name(view_name)} AS FROM main.{_VIEW}" for view_name in names
-    ]
-    job = {
-        "file": str(file),
-        "spill": f"{file}.spill",
-        "setup": setup,
-        "memory": limits.memory_bytes,
-        "seconds": limits.seconds,
-        "rows": rows,
-    }
-    environment = {key: os.environ[key] for key in ("PYTHONPATH", "HOME", "SYSTEMROOT") if key in os.environ}
-    answers: list[Any] = []
-    while remaining := queries[len(answers) :]:
-        process = subprocess.run(
-            [sys.executable, "-P", str(Path(__file__).with_name("sql_sandbox.py"))],
-            input=json.dumps({**job, "queries": remaining}).encode(),
-            capture_output=True,
-            env=environment,
-            check=False,
-        )
-        answers += map(json.loads, process.stdout.splitlines())
-        if len(answers) < len(queries):
-            answers.append("it was stopped at its cap on time or memory")
-    return answers
+    def _columns(self, key: Identifier, is_own: bool) -> set[str] | None:
+        promises = self._promises
+        if any(is_own or key in map(fold_path, query.tables) for query in promises.queries):
+            return None
+        paths = [
+            path for item in promises.references if fold_path(item.table) == key for path in item.targets
+        ]
+        if is_own:
+            paths += [path for item in promises.unique for path in item.paths]
+            paths += [path for item in promises.references for path in item.paths]
+        return {fold_case(path[0]) for path in paths}
 
 
-def _to_sql(rule: UniquePromise | SqlPromise) -> str:
+def _other_tables(rule: _Rule, promises: TablePromises) -> tuple[Identifier, ...]:
+    if isinstance(rule, ReferencePromise):
+        return () if fold_path(rule.table) == fold_path(promises.name) else (rule.table,)
+    return rule.tables if isinstance(rule, SqlPromise) else ()
+
+
+def _to_sql(rule: _Rule, promises: TablePromises) -> str:
     if isinstance(rule, SqlPromise):
         column = quote_name(rule.path)
         return _PLACEHOLDER.sub(
-            lambda match: _VIEW if match[1] in ("object", "model", "table") else column, rule.query
+            lambda match: VIEW if match[1] else other_view(match[2]) if match[2] else column,
+            rule.translated or rule.query,
         )
-    keys = list(map(quote_name, rule.paths))
-    present = " AND ".join(f"{key} IS NOT NULL" for key in keys)  # as in SQL, nulls are not duplicates
-    groups = f"SELECT count(*) AS n FROM {_VIEW} WHERE {present} GROUP BY {', '.join(keys)}"
+    keys = [f"own.{quote_name(path)}" for path in rule.paths]
+    present = " AND ".join(f"{key} IS NOT NULL" for key in keys)  # as in SQL, a null equals nothing
+    if isinstance(rule, ReferencePromise):
+        other = other_view(1) if _other_tables(rule, promises) else VIEW
+        equal = " AND ".join(
+            f"{key} = other.{quote_name(path)}" for key, path in zip(keys, rule.targets, strict=True)
+        )
+        return f"SELECT count(*) FROM {VIEW} own ANTI JOIN {other} other ON {equal} WHERE {present}"
+    groups = f"SELECT count(*) AS n FROM {VIEW} own WHERE {present} GROUP BY {', '.join(keys)}"
     return f"SELECT coalesce(sum(n - 1), 0) FROM ({groups})"
 
 
-def _result(rule: UniquePromise | SqlPromise, answer: float | str, rows: int, table: str) -> CheckResult:
+def _result(rule: _Rule, answer: float | str, rows: int, promises: TablePromises) -> CheckResult:
+    table = format_name(promises.name)
+    limit = Threshold() if isinstance(rule, ReferencePromise) else rule.limit
     if isinstance(rule, SqlPromise):
         name = SqlRule.name
         path = rule.path
         promise = f"{format_name(path)}: {rule}" if path else str(rule)
     else:
-        name = DuplicateValues.name
+        name = DuplicateValues.name if isinstance(rule, UniquePromise) else ReferenceMissing.name
         path = rule.paths[0] if len(rule.paths) == 1 else ()
         promise = str(rule)
     if isinstance(answer, str):
-        detail = f"The promise '{promise}' on {table} is unproven, because {answer.rstrip('.')}."
-        return CheckResult(
-            promise, None, RuleViolation(name, path, f"Having unproven data in {table}", detail)
-        )
-    is_count = isinstance(rule, UniquePromise) or _is_count(_to_sql(rule))
+        cannot_run = isinstance(answer, InvalidQuery)
+        violation = unproven(name, path, promise, table, f"it cannot run: {answer}" if cannot_run else answer)
+        return CheckResult(promise, None, violation, warns=limit.warns, cannot_run=cannot_run)
+    is_count = not isinstance(rule, SqlPromise) or _is_count(_to_sql(rule, promises))
     detail = (
         f"Found: {answer:,.15g}."
         if is_count
@@ -169,7 +154,7 @@ def _result(rule: UniquePromise | SqlPromise, answer: float | str, rows: int, ta
     )
     violation = RuleViolation(name, path, f"Having data in {table} that fails '{promise}'", detail)
     key = rule.paths if isinstance(rule, UniquePromise) else ()
-    return CheckResult(promise, rule.limit.holds_for(answer, rows), violation, key=key)
+    return CheckResult(promise, limit.holds_for(answer, rows), violation, key=key, warns=limit.warns)
 
 
 def _is_count(query: str) -> bool:

@@ -1,4 +1,4 @@
-"""A program that runs users' queries over one Parquet file, with no access to anything else.
+"""A program that runs users' queries over some Parquet files, with no access to anything else.
 
 It reads its job from standard input and prints one line for each query. It is a process of its own, because
 DuckDB's memory limit and interrupt do not cover every function.
@@ -29,7 +29,7 @@ def main(job: dict[str, Any]) -> None:
         "python_enable_replacements": False,
     }
     connection = duckdb.connect(config=config)
-    connection.execute("SET allowed_paths = [?]", [job["file"]])
+    connection.execute("SET allowed_paths = ?", [job["files"]])
     for statement in ("SET TimeZone = 'UTC'", *job["setup"]):
         connection.execute(statement)
     connection.execute("SET enable_external_access = false; SET lock_configuration = true")
@@ -38,7 +38,7 @@ def main(job: dict[str, Any]) -> None:
 
 
 def run_query(connection: duckdb.DuckDBPyConnection, query: str, seconds: float, rows: int) -> Any:
-    """Returns the query's number or rows, or a string with the reason why it failed."""
+    """Returns the query's number or rows, or the reason why it failed. That is in a list if the query itself is wrong."""
     interrupt = threading.Timer(seconds, connection.interrupt)
     hard_exit = threading.Timer(seconds + 2, os._exit, [1])
     interrupt.start()
@@ -47,7 +47,7 @@ def run_query(connection: duckdb.DuckDBPyConnection, query: str, seconds: float,
         if [statement.type for statement in connection.extract_statements(query)] != [
             duckdb.StatementType.SELECT
         ]:
-            return "it is not a single SELECT"
+            return ["it is not a single SELECT"]
         if rows:
             result = connection.sql(query).limit(rows + 1)
             shown = result.columns[:200]
@@ -60,12 +60,12 @@ def run_query(connection: duckdb.DuckDBPyConnection, query: str, seconds: float,
     except duckdb.InterruptException:
         return f"it ran for more than {seconds:.3g} seconds"
     except (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException) as error:
-        return str(error).partition("\n")[0][:300]
+        return [str(error).partition("\n")[0][:300]]
     except (duckdb.Error, MemoryError) as error:
         # The message may quote the table's data, which only a preview's reader may see.
         return str(error).partition("\n")[0][:300] if rows else f"it failed with {type(error).__name__}"
     except (TypeError, ValueError):
-        return "its first value is not a number"
+        return ["its first value is not a number"]
     finally:
         interrupt.cancel()
         hard_exit.cancel()

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 from lakepact_common.yaml_nodes import MAX_DEPTH, Node
-from lakepact_contracts.model import Clause, Enforcement
-from lakepact_contracts.parser.diagnostics import Diagnostics
+from lakepact_contracts.model import Clause, Enforcement, UnenforcedTerm
+from lakepact_contracts.parser.diagnostics import Diagnostics, content
+from lakepact_contracts.parser.service_levels import DELAY
 
 MAX_FIELDS = 100_000  # with every `$ref` expanded
 
@@ -46,6 +47,8 @@ def to_odcs(root: Node, diagnostics: Diagnostics) -> Node:
         [_mapping(contact, channel=contact, tool="email", url=f"mailto:{contact.word()}")] if contact else []
     )
     if root["quality"]:
+        term = UnenforcedTerm("quality", content(root["quality"]))
+        diagnostics.terms.append(term)
         diagnostics.clauses.append(
             Clause(root["quality"].line, "", "", "quality", Enforcement.NONE, "another engine runs it")
         )
@@ -59,6 +62,7 @@ def to_odcs(root: Node, diagnostics: Diagnostics) -> Node:
         status=info["status"],
         team=_mapping(info, name=info["owner"]),
         support=email,
+        servers=list(root["servers"].value.values()) if isinstance(root["servers"].value, dict) else [],
         schema=[converter.model(name, model) for name, model in root["models"].mapping().items()],
         slaProperties=_sla_properties(root),
     )
@@ -72,8 +76,21 @@ def _sla_properties(root: Node) -> list[Node]:
         else []
     )
     for name, level in levels.items():
-        value = level["threshold"] or level["interval"] or level["period"] or level["description"]
-        terms.append(_mapping(level, property=name, value=value, element=level["timestampField"]))
+        values = (
+            level[key]
+            for key in ("threshold", "interval", "period", "percentage", "cron", "time", "description")
+        )
+        value = next(filter(None, values), Node(content(level), level.line, name))
+        element = level["timestampField"]
+        if name.lower() == "latency":
+            name = DELAY
+            fields = [
+                level[key].word() for key in ("sourceTimestampField", "processedTimestampField") if level[key]
+            ]
+            element = Node(",".join(fields) or None, level.line, "the timestamp field")
+        elif name.lower() == "retention" and level["unlimited"].flag():
+            name, value = "unlimited retention", level["unlimited"]
+        terms.append(_mapping(level, property=name, value=value, element=element))
     return terms
 
 
@@ -126,7 +143,9 @@ class _ModelConverter:
             ],
             items=children.get("items", absent),
             map=_mapping(field, key=children.get("keys", absent), value=children.get("values", absent)),
-            relationships=field["references"],
+            relationships=[_mapping(field["references"], to=field["references"])]
+            if field["references"]
+            else absent,
             **{key: field[key] for key in _COPIED},
         )
 

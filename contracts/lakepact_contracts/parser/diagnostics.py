@@ -1,13 +1,15 @@
 """Collects the errors, warnings and clauses that are found while a contract is parsed."""
 
 import difflib
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 
+from lakepact_common.names import Identifier, parse_name
 from lakepact_common.yaml_nodes import DocumentError, Node, normalize_key
-from lakepact_contracts.model import Clause, Contract
+from lakepact_contracts.model import Clause, Contract, Enforcement, UnenforcedTerm
 
 MAX_PROBLEMS = 200  # of each severity
 
@@ -33,10 +35,15 @@ class ParseResult:
 class Diagnostics:
     problems: list[Problem] = field(default_factory=list)
     clauses: list[Clause] = field(default_factory=list)
+    terms: list[UnenforcedTerm] = field(default_factory=list)  # those that are not about one table
     _counts: dict[str, int] = field(default_factory=lambda: {"error": 0, "warning": 0})
 
     def warn(self, node: Node, message: str, suggestion: str = "") -> None:
         self._add(Problem("warning", node.line, message, suggestion))
+
+    def unenforced(self, node: Node, term: UnenforcedTerm, reason: str) -> None:
+        self.terms.append(term)
+        self.clauses.append(Clause(node.line, "", "", str(term), Enforcement.NONE, reason))
 
     @contextmanager
     def collecting(self, severity: Literal["error", "warning"] = "error") -> Iterator[None]:
@@ -91,3 +98,20 @@ def required_text(node: Node, example: str) -> str:
     if not node.word():
         raise node.error("is missing", f"Add `{node.key}: {example}`.")
     return node.word()
+
+
+def dotted_name(node: Node, text: str | None = None) -> Identifier:
+    """Parses the node's value, or a part of it."""
+    try:
+        return parse_name(node.word() if text is None else text)
+    except ValueError as error:
+        raise DocumentError(node.line, str(error)) from None
+
+
+def content(node: Node) -> str:
+    """Returns a value of any shape as text that does not depend on the order of its keys."""
+    return (
+        json.dumps(node.plain(), sort_keys=True, ensure_ascii=False)
+        if isinstance(node.value, dict | list)
+        else node.word()
+    )

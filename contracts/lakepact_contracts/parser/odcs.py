@@ -7,33 +7,25 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from lakepact_common.names import Identifier, fold_path, format_name, is_readable, parse_name
+from lakepact_common.names import Identifier, fold_path, format_name, is_readable
 from lakepact_common.yaml_nodes import DocumentError, Node
-from lakepact_contracts.model import Clause, Contract, Enforcement, Status, SupportChannel
-from lakepact_contracts.parser import properties, quality, sla
-from lakepact_contracts.parser.diagnostics import Diagnostics, choice, required_text
-from lakepact_contracts.parser.promises_builder import TablePromisesBuilder
+from lakepact_contracts.model import Clause, Contract, Enforcement, Status, SupportChannel, UnenforcedTerm
+from lakepact_contracts.parser import properties, quality, relationships, servers, sla, status
+from lakepact_contracts.parser.diagnostics import Diagnostics, choice, content, dotted_name, required_text
+from lakepact_contracts.parser.promises_builder import ContractScope, TablePromisesBuilder
+from lakepact_contracts.parser.servers import Servers
 from lakepact_contracts.support_channels import channel_address
 
 MAX_ID_LENGTH = 255
 MAX_TABLES = 1000
 
-_STATUS: dict[str, Status] = {
-    "draft": "draft",
-    "proposed": "draft",
-    "in development": "draft",
-    "active": "active",
-    "current": "active",
-    "deprecated": "deprecated",
-    "retired": "retired",
-}
 _ENFORCED = ("schema", "slaProperties", "id", "version", "status", "kind", "apiVersion")
 
 
 def contract(root: Node, namespace: Identifier, diagnostics: Diagnostics) -> Contract:
     _check_format(root)
     identifier = version = ""
-    status = _STATUS["draft"]
+    stage: Status = "draft"
     with diagnostics.collecting():
         identifier = required_text(root["id"], "orders")
         if len(identifier) > MAX_ID_LENGTH or not is_readable(identifier):
@@ -41,14 +33,9 @@ def contract(root: Node, namespace: Identifier, diagnostics: Diagnostics) -> Con
     with diagnostics.collecting():
         version = required_text(root["version"], "1.0.0")
     with diagnostics.collecting():
-        if root["status"]:
-            status = _STATUS[choice(root["status"], _STATUS)]
-        else:
-            diagnostics.warn(
-                root, "there is no status, so this is a draft", "Add `status: active` to enforce it."
-            )
-    builders = _read_tables(root["schema"], namespace or _server_namespace(root, diagnostics), diagnostics)
-    notice_period = sla.read(root, builders, diagnostics)
+        stage = status.read(root["status"], diagnostics)
+    scope = _read_tables(root["schema"], namespace, servers.read(root["servers"], diagnostics), diagnostics)
+    notice_period = sla.read(root, scope, diagnostics)
     name = owner = ""
     support: tuple[SupportChannel, ...] = ()
     with diagnostics.collecting("warning"):
@@ -64,12 +51,15 @@ def contract(root: Node, namespace: Identifier, diagnostics: Diagnostics) -> Con
             diagnostics.clauses.append(Clause(root["support"].line, "", "", text, Enforcement.NONE, reason))
     for key in ("roles", "price"):
         if root[key]:
+            term = UnenforcedTerm(key, content(root[key]), is_promise=False)
+            diagnostics.terms.append(term)
             diagnostics.clauses.append(
                 Clause(root[key].line, "", "", key, Enforcement.NONE, "information only")
             )
-    tables = tuple(builder.finish() for builder in builders)
+    tables = tuple(builder.finish() for builder in scope.tables)
     clauses = tuple(sorted(diagnostics.clauses, key=lambda clause: clause.line))
-    return Contract(identifier, version, status, tables, name, owner, notice_period, support, clauses)
+    terms = tuple(dict.fromkeys(diagnostics.terms))
+    return Contract(identifier, version, stage, tables, name, owner, notice_period, support, clauses, terms)
 
 
 def _check_format(root: Node) -> None:
@@ -83,58 +73,47 @@ def _check_format(root: Node) -> None:
         )
 
 
-def _read_tables(schema: Node, namespace: Identifier, diagnostics: Diagnostics) -> list[TablePromisesBuilder]:
-    builders: dict[Identifier, TablePromisesBuilder] = {}
+def _read_tables(
+    schema: Node, namespace: Identifier, hosts: Servers, diagnostics: Diagnostics
+) -> ContractScope:
+    """All tables are named before any is read, since a rule may refer to a later one."""
     if len(schema.items()) > MAX_TABLES:
         raise schema.error(f"has more than {MAX_TABLES} objects", "Split the contract.")
     if not schema.items():
         diagnostics.warn(schema, "the contract has no schema, so it governs no table")
+    scope = ContractScope(hosts)
+    nodes: dict[Identifier, Node] = {}
     for node in schema.items():
         with diagnostics.collecting():
-            builder = TablePromisesBuilder(
-                _table_name(node, namespace, diagnostics), node["name"].word(), diagnostics
+            name = _table_name(node, namespace, hosts, diagnostics)
+            if fold_path(name) in nodes:
+                raise DocumentError(node.line, f"{format_name(name)} is described twice", "Merge the two.")
+            scope.add(
+                TablePromisesBuilder(name, node["name"].word(), diagnostics, scope), content(node["id"])
             )
-            if builders.setdefault(fold_path(builder.name), builder) is not builder:
-                raise DocumentError(
-                    node.line, f"{format_name(builder.name)} is described twice", "Merge the two."
-                )
+            nodes[fold_path(name)] = node
+    for builder, node in zip(scope.tables, nodes.values(), strict=True):
+        with diagnostics.collecting():
             diagnostics.check_keys(
                 node, ("name", "physicalName", "properties", "quality"), properties.DESCRIPTIVE
             )
             builder.clause(node, (), "is not dropped or renamed")
             properties.read_all(node, builder)
             quality.read_all(node["quality"], None, builder)
-    return list(builders.values())
+    for builder in scope.tables:
+        relationships.read_all(builder)
+    return scope
 
 
-def _table_name(node: Node, namespace: Identifier, diagnostics: Diagnostics) -> Identifier:
+def _table_name(node: Node, namespace: Identifier, hosts: Servers, diagnostics: Diagnostics) -> Identifier:
     source = node["physicalName"] or node["name"]
-    name = _parse_dotted_name(source, required_text(source, "sales.orders"))
+    name = hosts.without_catalog(dotted_name(source, required_text(source, "sales.orders")))
+    if not namespace and len(hosts.namespaces) == 1:
+        namespace = hosts.namespaces[0]
     if len(name) == 1 and not namespace:
-        diagnostics.warn(
-            source, f"{name[0]!r} has no namespace", "Write it as NS.TABLE, or apply with --namespace."
-        )
+        message = f"{name[0]!r} has no namespace{hosts.why_no_namespace()}"
+        diagnostics.warn(source, message, "Write it as NS.TABLE, or apply with --namespace.")
     return name if len(name) > 1 else (*namespace, *name)
-
-
-def _parse_dotted_name(node: Node, name: str) -> Identifier:
-    try:
-        return parse_name(name)
-    except ValueError as error:
-        raise DocumentError(node.line, str(error)) from None
-
-
-def _server_namespace(root: Node, diagnostics: Diagnostics) -> Identifier:
-    namespaces = set()
-    with diagnostics.collecting("warning"):
-        for server in root["servers"].items():
-            if server["type"].word().lower() == "iceberg" and server["namespace"]:
-                namespaces.add(_parse_dotted_name(server, server["namespace"].word()))
-    if len(namespaces) > 1:
-        diagnostics.warn(
-            root["servers"], "the iceberg servers name different namespaces", "Choose with --namespace."
-        )
-    return namespaces.pop() if len(namespaces) == 1 else ()
 
 
 def _owner(root: Node) -> str:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from lakepact_common.names import Identifier, format_name
 from lakepact_common.yaml_nodes import DocumentError, Node, normalize_key
 from lakepact_contracts import physical_types
-from lakepact_contracts.model import ColumnPromise, UniquePromise, ValuePromise
+from lakepact_contracts.model import ColumnPromise, UnenforcedTerm, UniquePromise, ValuePromise
 from lakepact_contracts.parser import quality, type_options
-from lakepact_contracts.parser.diagnostics import choice, required_text
+from lakepact_contracts.parser.diagnostics import choice, content, required_text
 from lakepact_contracts.parser.promises_builder import TablePromisesBuilder
 
 _ENFORCED = [
@@ -60,7 +60,7 @@ def read_all(schema_object: Node, builder: TablePromisesBuilder) -> None:
     builder.add_tags(schema_object, ())
     _read_children(schema_object, (), builder)
     if key := tuple(column.path for column in builder.columns.values() if column.primary_key):
-        builder.promise(schema_object, UniquePromise(key))
+        quality.add_unique(schema_object, UniquePromise(key), builder)
 
 
 def _read_children(node: Node, path: Identifier, builder: TablePromisesBuilder) -> None:
@@ -68,8 +68,9 @@ def _read_children(node: Node, path: Identifier, builder: TablePromisesBuilder) 
         with builder.diagnostics.collecting():
             source = child["physicalName"] or child["name"]
             required_text(source, "order_id")
-            if not path:
-                builder.aliases[child["name"].text()] = (source.text(),)
+            builder.name_column((*path, source.text()), child["name"].text(), content(child["id"]))
+            if path in builder.repeated:
+                builder.repeated.add((*path, source.text()))
             _read_property(child, (*path, source.text()), builder)
     for role, child in (
         ("element", node["items"]),
@@ -77,9 +78,10 @@ def _read_children(node: Node, path: Identifier, builder: TablePromisesBuilder) 
         ("value", node["map"]["value"]),
     ):
         if child:
+            builder.repeated.add((*path, role))
             _read_property(child, (*path, role), builder)
     if node["relationships"]:
-        builder.unenforced(node["relationships"], path, "relationships", "a check sees one table at a time")
+        builder.relationships.append((node["relationships"], path))
 
 
 def _read_property(node: Node, path: Identifier, builder: TablePromisesBuilder) -> None:
@@ -91,7 +93,8 @@ def _read_property(node: Node, path: Identifier, builder: TablePromisesBuilder) 
     primary_key = (node["primaryKey"] or node["isPrimaryKey"]).flag()
     not_nullable = bool(node["isNullable"]) and not node["isNullable"].flag()
     required = node["required"].flag() or not_nullable or primary_key
-    column = ColumnPromise(path, physical_type.types, required, primary_key, node["partitioned"].flag())
+    types = type_options.narrowed_types(node, path, physical_type.types, builder)
+    column = ColumnPromise(path, types, required, primary_key, node["partitioned"].flag())
     with builder.diagnostics.collecting("warning"):
         column = replace(column, id=node["id"].word())
     with builder.diagnostics.collecting("warning"):
@@ -99,12 +102,9 @@ def _read_property(node: Node, path: Identifier, builder: TablePromisesBuilder) 
     _add_column(node, column, builder)
     builder.add_tags(node, path)
     if (node["unique"] or node["isUnique"]).flag():
-        builder.promise(node["unique"] or node, UniquePromise((path,)))
-    if physical_type.length is not None and not node["logicalTypeOptions"]["maxLength"]:
-        reason = "Iceberg strings have no length; promise one with logicalTypeOptions.maxLength"
-        builder.unenforced(node["physicalType"], path, f"length of {node['physicalType'].word()}", reason)
+        quality.add_unique(node["unique"] or node, UniquePromise((path,)), builder)
     _read_children(node, path, builder)
-    _add_nested_types(node["physicalType"], path, physical_type, builder)
+    _add_type_details(node["physicalType"], path, physical_type, builder)
     type_options.read(node, column, builder)
     quality.read_all(node["quality"], column, builder)
 
@@ -125,22 +125,29 @@ def _add_column(node: Node, column: ColumnPromise, builder: TablePromisesBuilder
         builder.clause(node, column.path, "partitions the table")
 
 
-def _add_nested_types(
+def _add_type_details(
     node: Node, path: Identifier, physical_type: physical_types.PhysicalType, builder: TablePromisesBuilder
 ) -> None:
-    """Promises the nested types in a physical type such as `array<bigint>`, even if `items` is absent."""
+    """Promises what a type such as `array<varchar(3)>` says of its values and its nested types, even without `items`."""
+    if physical_type.length is not None:
+        builder.promise(node, ValuePromise("value-too-long", path, (str(physical_type.length),)))
+    if physical_type.number_format:
+        builder.promise(node, ValuePromise("value-out-of-range", path, (physical_type.number_format,)))
+    if physical_type.choices:
+        builder.promise(node, ValuePromise("value-not-allowed", path, physical_type.choices))
     for name, child in physical_type.children:
         described = builder.columns.get((*path, name))
         if described is None:
             _add_column(node, ColumnPromise((*path, name), child.types), builder)
         elif not described.types:
             builder.columns[described.path] = replace(described, types=child.types)
-        _add_nested_types(node, (*path, name), child, builder)
+        _add_type_details(node, (*path, name), child, builder)
 
 
 def _read_type(node: Node, path: Identifier, builder: TablePromisesBuilder) -> physical_types.PhysicalType:
     physical, logical = node["physicalType"], node["logicalType"]
-    if physical and (physical_type := physical_types.parse(physical.word())):
+    physical_type = physical_types.parse(physical.word()) if physical else None
+    if physical_type:
         if logical and logical.word().lower() not in physical_types.LOGICAL:
             builder.diagnostics.warn(
                 logical, f"logicalType {logical.word()!r} is not in ODCS; physicalType is used"
@@ -160,5 +167,5 @@ def _read_type(node: Node, path: Identifier, builder: TablePromisesBuilder) -> p
         fallback = f"logicalType {logical.word()} is used instead" if types else "any type will do"
         message = f"physicalType {physical.word()[:80]!r} has no Iceberg equivalent, so {fallback}"
         builder.diagnostics.warn(physical, message, "Name an Iceberg type to pin it.")
-        builder.unenforced(physical, path, f"physicalType {physical.word()[:80]}", fallback)
+        builder.unenforced(physical, UnenforcedTerm("physicalType", physical.word()[:80], path), fallback)
     return physical_types.PhysicalType(types)

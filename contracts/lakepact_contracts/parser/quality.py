@@ -1,18 +1,24 @@
 """Parses the entries under `quality` into promises."""
 
+import json
 from dataclasses import replace
 
+import re2
+
+from lakepact_common.names import Identifier
 from lakepact_common.yaml_nodes import DocumentError, Node, normalize_key
 from lakepact_contracts.model import (
     ColumnPromise,
+    CustomPromise,
     Operator,
     SqlPromise,
     Threshold,
+    UnenforcedTerm,
     UniquePromise,
     ValuePromise,
 )
 from lakepact_contracts.parser import type_options
-from lakepact_contracts.parser.diagnostics import choice, closest, required_text
+from lakepact_contracts.parser.diagnostics import choice, closest, content, required_text
 from lakepact_contracts.parser.promises_builder import TablePromisesBuilder
 
 MAX_QUERY_LENGTH = 20_000
@@ -54,6 +60,24 @@ _IGNORED = [
 ]
 
 
+# As datacontract-cli reads `severity`. Any other word refuses.
+_WARNING_SEVERITIES = ("warning", "warn", "info", "low", "minor", "trivial")
+_ERROR_SEVERITIES = ("error", "critical", "fatal", "fail", "blocker", "high", "major", "medium")
+
+
+def add_unique(node: Node, promise: UniquePromise, builder: TablePromisesBuilder) -> None:
+    """As in datacontract-cli, unique items are unique within their list."""
+    path = promise.paths[0]
+    if builder.repeated.isdisjoint(promise.paths):
+        builder.promise(node, promise)
+    elif promise.paths == ((*path[:-1], "element"),) and promise.limit.forbids_any:
+        builder.promise(node, ValuePromise("repeated-items", path[:-1], limit=promise.limit))
+    else:
+        builder.unenforced(
+            node, UnenforcedTerm(str(promise), path=path), "a key cannot be within a list or a map"
+        )
+
+
 def read_all(checks: Node, column: ColumnPromise | None, builder: TablePromisesBuilder) -> None:
     for node in checks.items():
         with builder.diagnostics.collecting():
@@ -64,22 +88,74 @@ def _read_check(node: Node, column: ColumnPromise | None, builder: TablePromises
     path = column.path if column else ()
     kind = choice(node["type"], ("library", "sql", "text", "custom")) if node["type"] else ""
     metric = node["metric"] or node["rule"]
+    builder.diagnostics.check_keys(
+        node, *(((), (*_ENFORCED, *_IGNORED)) if kind == "custom" else (_ENFORCED, _IGNORED))
+    )
+    if node["schedule"] or node["scheduler"]:
+        schedule = UnenforcedTerm(
+            "schedule", f"{content(node['scheduler'])} {content(node['schedule'])}", path, False
+        )
+        builder.unenforced(node["schedule"] or node, schedule, "a rule is checked whenever the data changes")
     if kind == "custom":
-        builder.unenforced(node, path, f"custom check for {node['engine'].word()}", "another engine runs it")
-        return
-    builder.diagnostics.check_keys(node, _ENFORCED, _IGNORED)
-    if kind == "sql" or (not kind and node["query"]):
-        if len(required_text(node["query"], "SELECT count(*) FROM {object}")) > MAX_QUERY_LENGTH:
-            raise node["query"].error(f"is longer than {MAX_QUERY_LENGTH:,} characters")
-        for limit in _limits(node):
-            builder.promise(node, SqlPromise(node["query"].word(), replace(limit, percent=False), path))
+        _read_custom_check(node, path, builder)
+    elif kind == "sql" or (not kind and node["query"]):
+        _read_query(node, path, builder)
     elif kind == "text" or not (metric or any(node[key] for key in _OPERATORS)):
-        builder.unenforced(node, path, node["description"].word() or "a note", "it is prose")
+        note = UnenforcedTerm("", node["description"].word() or "a note", path, is_promise=False)
+        builder.unenforced(node, note, "it is prose")
     elif name := _metric(metric):
-        for limit in _limits(node, implied=bool(node["rule"]) and name != "rowCount"):
+        for limit in _limits(node, builder, implied=bool(node["rule"]) and name != "rowCount"):
             _read_library_check(node, name, limit, column, builder)
     else:
-        builder.unenforced(node, path, f"rule {metric.word()}", "it is not in the ODCS library")
+        details = " ".join(f"{key} {content(node[key])}" for key in (*_OPERATORS, "arguments") if node[key])
+        term = UnenforcedTerm(f"rule {metric.word()}", details, path)
+        builder.unenforced(node, term, "it is not in the ODCS library")
+
+
+def _read_custom_check(node: Node, path: Identifier, builder: TablePromisesBuilder) -> None:
+    implementation = json.dumps(node["implementation"].plain(), sort_keys=True)
+    engine = content(node["engine"])[:100]
+    if not engine:
+        builder.unenforced(node, UnenforcedTerm("custom check", implementation, path), "it names no engine")
+        return
+    limits = [Threshold(warns=_warns(node, builder))]
+    with builder.diagnostics.collecting("warning"):
+        limits = _limits(node, builder, implied=True) if any(node[key] for key in _OPERATORS) else limits
+    for limit in limits:
+        name = content(node["name"] or node["id"])[:100]
+        builder.promise(
+            node, CustomPromise(engine, implementation, path, replace(limit, percent=False), name)
+        )
+
+
+def _read_query(node: Node, path: Identifier, builder: TablePromisesBuilder) -> None:
+    from lakepact_contracts.parser import sql  # sqlglot is slow to import
+
+    query = required_text(node["query"], "SELECT count(*) FROM {object}")
+    if len(query) > MAX_QUERY_LENGTH:
+        raise node["query"].error(f"is longer than {MAX_QUERY_LENGTH:,} characters")
+    promises = [SqlPromise(query, replace(limit, percent=False), path) for limit in _limits(node, builder)]
+    try:
+        translation = sql.translate(query, path, builder)
+    except sql.UnrunnableQueryError as error:
+        builder.diagnostics.warn(
+            node["query"], f"the query cannot run, because {error}", "It is not enforced."
+        )
+        for promise in promises:
+            builder.unenforced(node, UnenforcedTerm("", str(promise), path), str(error))
+        return
+    for promise in promises:
+        builder.promise(node, replace(promise, translated=translation.sql, tables=translation.tables))
+
+
+def _warns(node: Node, builder: TablePromisesBuilder) -> bool:
+    severity = content(node["severity"]).lower()
+    if severity and severity not in (*_WARNING_SEVERITIES, *_ERROR_SEVERITIES):
+        message = f"severity {severity[:80]!r} is not known, so it is read as error"
+        builder.diagnostics.warn(
+            node["severity"], message, "Write `warning` for a rule that should stop nothing."
+        )
+    return severity in _WARNING_SEVERITIES
 
 
 def _metric(node: Node) -> str | None:
@@ -92,7 +168,7 @@ def _metric(node: Node) -> str | None:
     return choice(node, _METRICS)
 
 
-def _limits(node: Node, implied: bool = False) -> list[Threshold]:
+def _limits(node: Node, builder: TablePromisesBuilder, implied: bool = False) -> list[Threshold]:
     unit = node["unit"].word().lower()
     percent = unit in ("percent", "percentage", "pct", "%")
     if unit not in ("", "rows", "row") and not percent and not node["query"]:
@@ -102,7 +178,13 @@ def _limits(node: Node, implied: bool = False) -> list[Threshold]:
         raise DocumentError(
             node.line, "the check does not say what the result must be", "Add `mustBe: 0`, say."
         )
-    return limits or [Threshold()]
+    for key in ("mustBeBetween", "mustNotBeBetween"):
+        if node[key]:
+            message = f"as ODCS specifies, the range of {key} excludes both ends, though datacontract-cli includes them"
+            advice = "To include them, use mustBeGreaterOrEqualTo and mustBeLessOrEqualTo."
+            builder.diagnostics.warn(node[key], message, advice if key == "mustBeBetween" else "")
+    warns = _warns(node, builder)
+    return [replace(limit, warns=warns) for limit in limits or [Threshold()]]
 
 
 def _limit(node: Node, operator: Operator, percent: bool) -> Threshold:
@@ -127,24 +209,31 @@ def _read_library_check(
         builder.promise(node, limit)
     elif metric == "duplicateValues":
         names = [name.text() for name in arguments["properties"].items()]
-        if unknown := [name for name in names if name not in builder.aliases]:
+        if unknown := [name for name in names if builder.path_of((name,)) not in builder.columns]:
             raise arguments.error(
                 f"names {unknown[0]!r}, which is not a property", "Describe it in the schema."
             )
-        paths = (column.path,) if column and not names else tuple(builder.aliases[name] for name in names)
+        paths = (column.path,) if column and not names else tuple(builder.path_of((name,)) for name in names)
         if not paths:
             raise DocumentError(
                 node.line, "duplicateValues needs its columns", "List them in arguments.properties."
             )
-        builder.promise(node, UniquePromise(paths, limit))
+        if not limit.forbids_any:
+            message = (
+                "duplicateValues counts the rows that repeat a key, though datacontract-cli counts the keys"
+            )
+            builder.diagnostics.warn(
+                node, message, "A key in three rows is two duplicates here, and one there."
+            )
+        add_unique(node, UniquePromise(paths, limit), builder)
     elif column is None:
         raise DocumentError(node.line, f"{metric} is about one column", "Move the check under that property.")
     else:
-        for value in _value_promises(node, metric, column):
+        for value in _value_promises(node, metric, column, limit):
             type_options.add_promise(node, replace(value, limit=limit), column, builder)
 
 
-def _value_promises(node: Node, metric: str, column: ColumnPromise) -> list[ValuePromise]:
+def _value_promises(node: Node, metric: str, column: ColumnPromise, limit: Threshold) -> list[ValuePromise]:
     arguments = node["arguments"]
     if metric == "nullValues":
         return [ValuePromise("null-values", column.path)]
@@ -161,4 +250,8 @@ def _value_promises(node: Node, metric: str, column: ColumnPromise) -> list[Valu
     if not promises:
         advice = "Add arguments.validValues or arguments.pattern."
         raise DocumentError(node.line, "invalidValues does not say what is valid", advice)
+    if promises[1:] and not limit.forbids_any:  # one tolerance covers the values that fail either test
+        listed, matching = promises
+        pattern = re2.compile(matching.arguments[0])
+        return [replace(listed, arguments=tuple(filter(pattern.search, listed.arguments)))]
     return promises

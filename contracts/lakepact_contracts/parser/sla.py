@@ -1,11 +1,12 @@
-"""Parses `slaProperties`, which include Lakepact's own terms."""
+"""Parses Lakepact's own terms among the `slaProperties`, and passes the others to `service_levels`."""
 
 from lakepact_common import durations
 from lakepact_common.names import format_name
-from lakepact_common.yaml_nodes import DocumentError, Node, normalize_key
+from lakepact_common.yaml_nodes import DocumentError, Node
 from lakepact_contracts.model import Clause, Enforcement
-from lakepact_contracts.parser.diagnostics import Diagnostics, choice, closest, required_text
-from lakepact_contracts.parser.promises_builder import TablePromisesBuilder
+from lakepact_contracts.parser import service_levels
+from lakepact_contracts.parser.diagnostics import Diagnostics, choice, closest, content, required_text
+from lakepact_contracts.parser.promises_builder import ContractScope, TablePromisesBuilder
 
 DEFAULT_NOTICE = 7.0 * durations.DAY
 MAX_REBUILD_WINDOW = 7.0 * durations.DAY  # nobody else can write to a table while it is rebuilt
@@ -21,28 +22,44 @@ _LAKEPACT_TERMS = (
     "onViolation",
     "quarantineRetention",
     "existingData",
+    "uniqueness",
+    "appendOnly",
+    "maxDeletedPercent",
+    "batchSizeFactor",
 )
-_FRESHNESS = ("frequency", "latency", "freshness", "fy", "ly")
+_ABOUT_DATA = ("uniqueness", "appendOnly", "maxDeletedPercent", "batchSizeFactor")
+_KEYS = (
+    "id property value valueExt unit element driver description scheduler schedule customProperties "
+    "authoritativeDefinitions"
+)
 
 
-def read(root: Node, builders: list[TablePromisesBuilder], diagnostics: Diagnostics) -> float:
+def read(root: Node, scope: ContractScope, diagnostics: Diagnostics) -> float:
     """Adds each term to the tables that it applies to, and returns the notice period."""
     periods: list[float] = []
     for node in root["slaProperties"].items():
         with diagnostics.collecting():
             name = required_text(node["property"], "noticePeriod")
-            term = choice(node["property"], _LAKEPACT_TERMS) if closest(name, _LAKEPACT_TERMS, 0.85) else None
+            diagnostics.check_keys(node, (), _KEYS.split())
+            term = _term_named(node, name)
             if term == "noticePeriod":
-                periods.append(_duration(node))
+                periods.append(service_levels.duration(node))
                 if len(set(periods)) > 1:
                     raise DocumentError(node.line, "noticePeriod is given twice", "Keep one.")
                 text = f"notice period of {durations.format_duration(periods[0])}"
                 diagnostics.clauses.append(Clause(node.line, "", "", text, Enforcement.AT_COMMIT))
             elif term:
-                _read_lakepact_term(node, term, _tables_named_by(node["element"], builders))
+                _read_lakepact_term(node, term, _tables_named_by(node["element"], scope))
             else:
-                _read_standard_term(node, name, builders, diagnostics)
+                service_levels.read(node, root["slaDefaultElement"], scope, diagnostics)
     return periods[0] if periods else DEFAULT_NOTICE
+
+
+def _term_named(node: Node, name: str) -> str | None:
+    """Returns None for another tool's property. `uniqueness: 99.9` is one, as people state it as a quality level."""
+    term = choice(node["property"], _LAKEPACT_TERMS) if closest(name, _LAKEPACT_TERMS, 0.85) else None
+    is_level = term == "uniqueness" and not closest(content(node["value"]), ("after", "commit"))
+    return None if is_level else term
 
 
 def _read_lakepact_term(node: Node, term: str, builders: list[TablePromisesBuilder]) -> None:
@@ -54,7 +71,10 @@ def _read_lakepact_term(node: Node, term: str, builders: list[TablePromisesBuild
         if builder.terms.get("rebuild_window") and builder.terms.get("time_travel"):
             message = f"timeTravel cannot be kept for {name}, because a rebuild ends its history"
             raise DocumentError(node.line, message, "Keep either timeTravel or rebuildWindow.")
-        builder.clause(node, (), text)
+        if builder.terms.get("rebuild_window") and builder.terms.get("append_only"):
+            message = f"appendOnly cannot be kept for {name}, because a rebuild replaces its rows"
+            raise DocumentError(node.line, message, "Keep either appendOnly or rebuildWindow.")
+        builder.clause(node, (), text, about_data=term in _ABOUT_DATA)
 
 
 def _parse_term(node: Node, term: str) -> tuple[str, bool | float | str | None, str]:
@@ -76,10 +96,10 @@ def _parse_term(node: Node, term: str) -> tuple[str, bool | float | str | None, 
             region = required_text(value, "eu").lower()
             return "region", region, f"stored in region {region}"
         case "timeTravel":
-            period = _duration(node)
+            period = service_levels.duration(node)
             return "time_travel", period, f"snapshots are kept for {durations.format_duration(period)}"
         case "rebuildWindow":
-            window = _duration(node)
+            window = service_levels.duration(node)
             if window > MAX_REBUILD_WINDOW:
                 raise value.error(
                     "rebuildWindow is at most 7 days", "Give the time that one rebuild may take."
@@ -93,63 +113,50 @@ def _parse_term(node: Node, term: str) -> tuple[str, bool | float | str | None, 
             text = "failing rows are quarantined" if quarantine else "a batch with failing rows is refused"
             return "quarantine", quarantine, text
         case "quarantineRetention":
-            if not (period := _duration(node)):
+            if not (period := service_levels.duration(node)):
                 raise value.error("quarantineRetention cannot be 0", "Leave time to repair the rows.")
             text = f"quarantined rows are kept for {durations.format_duration(period)}"
             return "quarantine_retention", period, text
         case "existingData":
             ignore = choice(value, ("check", "ignore")) == "ignore"
             return "ignore_existing_data", ignore, f"value rules bind {'only new' if ignore else 'all'} rows"
+        case "uniqueness":
+            at_commit = choice(value, ("after", "commit")) == "commit"
+            return (
+                "unique_at_commit",
+                at_commit,
+                f"duplicate keys are {'refused' if at_commit else 'found after the commit'}",
+            )
+        case "appendOnly":
+            required_text(value, "true")
+            return (
+                "append_only",
+                value.flag(),
+                f"rows {'are never' if value.flag() else 'may be'} deleted or changed",
+            )
+        case "maxDeletedPercent":
+            percent = _number_within(node, 0, 100)
+            return "max_deleted_percent", percent, f"a commit deletes at most {percent:g}% of the rows"
+        case "batchSizeFactor":
+            factor = _number_within(node, 1, 1e9)
+            return "batch_size_factor", factor, f"a batch is within {factor:g} times the usual size (warning)"
     version = int(choice(value, ("1", "2", "3", "v1", "v2", "v3"))[-1])
     return "max_format_version", version, f"format version at most {version}"
 
 
-def _read_standard_term(
-    node: Node, name: str, builders: list[TablePromisesBuilder], diagnostics: Diagnostics
-) -> None:
-    with diagnostics.collecting("warning"):
-        if normalize_key(name) in _FRESHNESS and builders:
-            limit = _duration(node)
-            for builder in _tables_named_by(node["element"], builders):
-                builder.terms["freshness"] = min(limit, builder.terms.get("freshness", limit))
-                text = f"new data at least every {durations.format_duration(limit)}"
-                builder.clause(node, (), text, Enforcement.AFTER_COMMIT, about_data=True)
-            return
-    text = f"{name} {node['value'].plain()} {node['unit'].plain() or ''}".strip()
-    diagnostics.clauses.append(
-        Clause(node.line, "", "", text, Enforcement.NONE, "Lakepact has no rule for it")
-    )
+def _tables_named_by(element: Node, scope: ContractScope) -> list[TablePromisesBuilder]:
+    """Without `element`, a term is about every table."""
+    if not element or len(scope.tables) == 1:
+        return scope.tables
+    return list({id(builder): builder for builder, _ in service_levels.elements(element, scope)}.values())
 
 
-def _tables_named_by(element: Node, builders: list[TablePromisesBuilder]) -> list[TablePromisesBuilder]:
-    """Returns the tables that `element` names, as `object` or `object.property`. Without it, returns all tables."""
-    if not element or len(builders) == 1:
-        return builders
-    prefixes = [f"{name.strip().lower()}." for name in element.word().split(",")]
-    named = [
-        builder
-        for builder in builders
-        if any(
-            prefix.startswith(f"{name.lower()}.")
-            for name in (builder.alias, builder.name[-1], format_name(builder.name))
-            for prefix in prefixes
+def _number_within(node: Node, minimum: float, maximum: float) -> float:
+    number = Node(
+        node["value"].word().removesuffix("%"), node["value"].line, node["property"].word()
+    ).number()
+    if not minimum <= number <= maximum:
+        raise DocumentError(
+            node.line, f"{node['property'].word()} must be from {minimum:g} to {maximum:,.0f}"
         )
-    ]
-    if not named:
-        raise element.error(
-            f"{element.word()!r} is not in the schema", "Name a schema object, or leave it out."
-        )
-    return named
-
-
-def _duration(node: Node) -> float:
-    amount, unit = required_text(node["value"], "7"), node["unit"].word()
-    try:
-        return (
-            0.0
-            if amount == "0"
-            else durations.parse_duration(f"{amount} {unit}" if amount[-1].isdigit() else amount)
-        )
-    except ValueError as error:
-        message = f"{node['property'].word()}: {error}"
-        raise DocumentError(node["value"].line, message, "Write it like `value: 7` with `unit: d`.") from None
+    return float(number)

@@ -1,15 +1,20 @@
 """Parses a property's `logicalTypeOptions` and `enum` into value promises."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 import re2
 
-from lakepact_common.yaml_nodes import DocumentError, Node, normalize_key
-from lakepact_contracts.model import ColumnPromise, ValuePromise
+from lakepact_common.names import Identifier
+from lakepact_common.yaml_nodes import DocumentError, Node, load, normalize_key
+from lakepact_contracts.model import ColumnPromise, UnenforcedTerm, ValuePromise
+from lakepact_contracts.parser.diagnostics import content
 from lakepact_contracts.parser.promises_builder import TablePromisesBuilder
-from lakepact_contracts.rules import typed_arguments
+from lakepact_contracts.physical_types import LOGICAL
+from lakepact_contracts.rules import formats, typed_arguments
 
 MAX_PATTERN_LENGTH = 2000
 MAX_PATTERN_STEPS = 10_000  # of the compiled pattern; matching costs at most this per character
@@ -20,7 +25,8 @@ _BOUNDS = {
     "maximum": "value-too-large",
     "exclusiveMaximum": "value-too-large",
 }
-_IGNORED = [
+# A likely typo of one of these is only a warning, so that every file that an earlier release read stays valid.
+_ALSO_ENFORCED = (
     "format",
     "timezone",
     "multipleOf",
@@ -28,14 +34,12 @@ _IGNORED = [
     "minProperties",
     "maxProperties",
     "dimensions",
-    "elementType",
-    "distanceMetric",
-    "embeddingModel",
-    "embeddingModelVersion",
-    "normalized",
+    "enum",
     "precision",
     "scale",
-]
+)
+_UNENFORCED = ("elementType", "distanceMetric", "embeddingModel", "embeddingModelVersion", "normalized")
+_MAX_FORMAT_LENGTH = 200
 
 
 def read_pattern(node: Node) -> str:
@@ -77,9 +81,33 @@ _OPTIONS: dict[str, tuple[str, Callable[[Node], str]]] = {
 _ENFORCED = (*_BOUNDS, *_OPTIONS, "required", "defaultTimezone")
 
 
+def narrowed_types(
+    node: Node, path: Identifier, types: tuple[str, ...], builder: TablePromisesBuilder
+) -> tuple[str, ...]:
+    """Returns those of a property's types that its `timezone`, `precision` and `scale` allow."""
+    options = node["logicalTypeOptions"]
+    with _or_unenforced(options["timezone"], path, builder) as option:
+        if option:
+            fitting = tuple(
+                name for name in types if name.startswith("time") and ("tz" in name) == option.flag()
+            )
+            if not fitting:
+                raise option.error("fits none of the column's types")
+            types = fitting
+    with _or_unenforced(options["precision"] or options["scale"], path, builder) as option:
+        if option:
+            scale = _read_length(options["scale"]) if options["scale"] else 0
+            decimal = f"decimal({_read_length(options['precision'])},{scale})"
+            if not ColumnPromise(path, types).accepts(decimal):
+                raise option.error("fits none of the column's types")
+            # With `logicalType: number` alone, the column may as well be a double.
+            types = tuple(decimal if name.startswith("decimal") else name for name in types)
+    return types
+
+
 def read(node: Node, column: ColumnPromise, builder: TablePromisesBuilder) -> None:
     options = node["logicalTypeOptions"]
-    builder.diagnostics.check_keys(options, _ENFORCED, _IGNORED)
+    builder.diagnostics.check_keys(options, _ENFORCED, (*_ALSO_ENFORCED, *_UNENFORCED))
     for key in _BOUNDS:
         with builder.diagnostics.collecting():
             _read_bound(options, key, column, builder)
@@ -97,12 +125,92 @@ def read(node: Node, column: ColumnPromise, builder: TablePromisesBuilder) -> No
                 column,
                 builder,
             )
+    for option, read_rules in _lenient_options(node):
+        with _or_unenforced(option, column.path, builder):
+            for rule, arguments in read_rules(option, column):
+                add_promise(option, ValuePromise(rule, column.path, arguments), column, builder)
+            if read_rules is _format_rules and not read_rules(option, column):
+                builder.clause(
+                    option, column.path, f"format {option.word()}", reason="every value of the type has it"
+                )
+    with _or_unenforced(options["defaultTimezone"], column.path, builder):
+        builder.timezones[column.path] = _timezone(options)
+    # As with `properties`, the members of an object are those of a struct, unless its physical type says otherwise.
+    is_struct = bool(node["properties"]) or column.types in (("struct",), LOGICAL["object"])
     for name in options["required"].items():
-        _require_member(name, column, builder)
-    enforced = {normalize_key(key) for key in _ENFORCED}
+        _require_member(name, column, is_struct, builder)
+    enforced = {normalize_key(key) for key in (*_ENFORCED, *_ALSO_ENFORCED)}
     for key, other in options.mapping().items():
         if normalize_key(key) not in enforced:
-            builder.unenforced(other, column.path, f"{key} {other.plain()}", "Lakepact has no rule for it")
+            builder.unenforced(
+                other, UnenforcedTerm(key, content(other), column.path), "Lakepact has no rule for it"
+            )
+
+
+@contextmanager
+def _or_unenforced(option: Node, path: Identifier, builder: TablePromisesBuilder) -> Iterator[Node]:
+    """Reports an option that cannot be used as not enforced. Earlier releases took such a file, so it stays valid."""
+    try:
+        yield option
+    except DocumentError as error:
+        builder.diagnostics.warn(option, f"{error.message}, so it is not enforced", error.suggestion)
+        builder.unenforced(option, UnenforcedTerm(option.key, content(option), path), error.message)
+
+
+_Rules = list[tuple[str, tuple[str, ...]]]  # each with its arguments
+_RuleReader = Callable[[Node, ColumnPromise], _Rules]
+
+
+def _lenient_options(node: Node) -> Iterator[tuple[Node, _RuleReader]]:
+    readers: dict[str, _RuleReader] = {
+        "format": _format_rules,
+        "multipleOf": lambda option, _: [("not-a-multiple", (_read_step(option),))],
+        "uniqueItems": lambda option, _: [("repeated-items", ())] if option.flag() else [],
+        "minProperties": lambda option, _: [("too-few-properties", (_read_length(option),))],
+        "maxProperties": lambda option, _: [("too-many-properties", (_read_length(option),))],
+        "dimensions": lambda option, _: [
+            (rule, (_read_length(option),)) for rule in ("value-too-short", "value-too-long")
+        ],
+        "enum": _enum_rules,
+    }
+    options = node["logicalTypeOptions"]
+    yield from ((options[key], reader) for key, reader in readers.items() if options[key])
+    # Before ODCS had `enum`, datacontract-cli kept it here.
+    for entry in node["customProperties"].value if isinstance(node["customProperties"].value, list) else ():
+        if isinstance(entry.value, dict) and content(entry["property"]) == "enum" and entry["value"]:
+            yield Node(entry["value"].value, entry.line, "enum", entry["value"].spelling), _enum_rules
+
+
+def _enum_rules(node: Node, _: ColumnPromise) -> _Rules:
+    if isinstance(node.value, str) and node.word().startswith("["):  # a list as JSON text
+        node = load(node.word())[0]
+    return [("value-not-allowed", read_list(node))]
+
+
+def _format_rules(node: Node, column: ColumnPromise) -> _Rules:
+    name = formats.SYNONYMS.get(node.word().lower(), node.word().lower())
+    if name in formats.NUMBERS:
+        return [("value-out-of-range", (name,))]
+    is_text = column.accepts("string")
+    if name in formats.ANY_VALUE or (not is_text and name in formats.TEXT):
+        return []
+    if not is_text and all(kind.startswith(("date", "time")) for kind in column.types):
+        return []
+    if name not in formats.TEXT:
+        name = node.word()
+        try:
+            if not is_text or len(name) > _MAX_FORMAT_LENGTH or not re.search("yy|YY|MM|dd|HH|mm", name):
+                raise ValueError("Lakepact knows no such format for this type")
+            formats.pattern(name)
+        except ValueError as error:
+            raise node.error(f"{name[:80]!r} cannot be used: {error}") from None
+    return [("format-mismatch", (name,))]
+
+
+def _read_step(node: Node) -> str:
+    if not 1e-30 <= node.number() <= 1e30:
+        raise node.error("must be a positive number")
+    return node.word()
 
 
 def add_promise(
@@ -135,13 +243,7 @@ def _read_bound(options: Node, key: str, column: ColumnPromise, builder: TablePr
         return
     # In ODCS v3.0 `exclusiveMinimum: true` qualifies `minimum`. Since v3.1 it is a bound itself.
     exclusive = key.startswith("exclusive") or options[f"exclusive{key}"].value is True
-    zone = options["defaultTimezone"].word() or "UTC"
-    try:
-        ZoneInfo(zone)
-    except (KeyError, ValueError, OSError):
-        raise options["defaultTimezone"].error(
-            f"{zone!r} is unknown", "Use a name like Europe/Paris."
-        ) from None
+    zone = _timezone(options)
     add_promise(
         node,
         ValuePromise(_BOUNDS[key], column.path, (node.text(),), exclusive, timezone=zone),
@@ -150,10 +252,28 @@ def _read_bound(options: Node, key: str, column: ColumnPromise, builder: TablePr
     )
 
 
-def _require_member(name: Node, column: ColumnPromise, builder: TablePromisesBuilder) -> None:
-    member = builder.columns.get((*column.path, name.text()))
-    if member is None:
-        builder.unenforced(name, column.path, f"requires {name.text()}", "it is not among the properties")
-    else:
-        builder.columns[member.path] = replace(member, required=True)
-        builder.promise(name, ValuePromise("null-values", member.path))
+def _timezone(options: Node) -> str:
+    zone = options["defaultTimezone"].word() or "UTC"
+    try:
+        ZoneInfo(zone)
+    except (KeyError, ValueError, OSError):
+        raise options["defaultTimezone"].error(
+            f"{zone!r} is unknown", "Use a name like Europe/Paris."
+        ) from None
+    return zone
+
+
+def _require_member(
+    name: Node, column: ColumnPromise, is_struct: bool, builder: TablePromisesBuilder
+) -> None:
+    path = (*column.path, name.text())
+    if path not in builder.columns:
+        path = builder.path_of(path) if column.path not in builder.repeated else path
+    if path not in builder.columns and not is_struct:
+        reason = "only the members of a struct can be required"
+        builder.unenforced(name, UnenforcedTerm("requires", name.text(), column.path), reason)
+        return
+    if path not in builder.columns:
+        builder.clause(name, path, "exists")
+    builder.columns[path] = replace(builder.columns.get(path, ColumnPromise(path)), required=True)
+    builder.promise(name, ValuePromise("null-values", path))

@@ -3,14 +3,28 @@
 import math
 from decimal import Decimal
 from fractions import Fraction
+from functools import reduce
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lakepact_iceberg.metadata.values import ROUNDING_ERROR
+from lakepact_iceberg.scan import parquet
 from lakepact_iceberg.scan.projection import stored_form
 
 _LENGTH_FUNCTIONS = {"string": pc.utf8_length, "binary": pc.binary_length, "list": pc.list_value_length}
+
+
+def as_key(array: Any) -> Any:
+    """Converts values to a form in which those that SQL takes to be equal have the same bytes."""
+    array = stored_form(array)
+    if pa.types.is_integer(array.type):
+        return array.cast(pa.int64())
+    if pa.types.is_floating(array.type):
+        array = pc.add(array.cast(pa.float64()), 0.0)  # adding zero turns -0.0 into 0.0
+        return pc.if_else(pc.is_nan(array), math.nan, array)
+    return array
 
 
 class Mask:
@@ -34,22 +48,51 @@ class ColumnValues:
     """
 
     def __init__(self, array: Any, iceberg_type: str) -> None:
-        array = stored_form(array)
-        if pa.types.is_integer(array.type):
-            array = array.cast(pa.int64())
-        elif pa.types.is_floating(array.type):
-            array = pc.add(array.cast(pa.float64()), 0.0)  # adding zero turns -0.0 into 0.0
-        self.array = array
+        self.array = as_key(array)
         self.iceberg_type = iceberg_type
 
     def lengths(self) -> "ColumnValues":
         return ColumnValues(_LENGTH_FUNCTIONS[self.iceberg_type](self.array), "long")
+
+    def member_counts(self) -> "ColumnValues":
+        """Counts each map's entries, or each struct's members that are not null."""
+        if self.iceberg_type == "map":
+            offsets = parquet.offsets(self.array)
+            return ColumnValues(pc.subtract(offsets[1:], offsets[:-1]), "long")
+        present = (member.is_valid().cast(pa.int64()) for member in self.array.flatten())
+        return ColumnValues(reduce(pc.add, present, pa.repeat(0, len(self.array))), "long")
 
     def constant(self, value: bool) -> Mask:
         return Mask(pa.repeat(value, len(self.array)))
 
     def is_nan(self) -> Mask:
         return Mask(pc.is_nan(self.array)) if pa.types.is_floating(self.array.type) else self.constant(False)
+
+    def is_finite(self) -> Mask:
+        return (
+            Mask(pc.is_finite(self.array)) if pa.types.is_floating(self.array.type) else self.constant(True)
+        )
+
+    def is_multiple_of(self, step: Decimal) -> Mask:
+        if not self._is_exact:
+            nearest = pc.multiply(pc.round(pc.divide(self.array, float(step))), float(step))
+            allowed = pc.multiply(pc.abs(self.array), ROUNDING_ERROR[self.iceberg_type])
+            return Mask(pc.less_equal(pc.abs(pc.subtract(self.array, nearest)), allowed))
+        # A whole number is a multiple of the fraction p/q, in its lowest terms, if it is one of p.
+        if (multiple := self._rescale(self._unscale(step).numerator)) is None:
+            return self.is_in([0])
+        rounded = pc.round_to_multiple(self.array, pa.scalar(multiple, self.array.type), "towards_zero")
+        return Mask(pc.equal(rounded, self.array))
+
+    def has_repeated_items(self) -> Mask:
+        items = parquet.elements(self.array)
+        shape = pa.ListArray.from_arrays(parquet.offsets(self.array), pa.nulls(len(items)))
+        if pa.types.is_nested(items.type):  # Arrow cannot group by these
+            items = pa.array(map(repr, items.to_pylist()), pa.large_string())
+        pairs = pa.table({"row": pc.list_parent_indices(shape), "item": as_key(items)})
+        counts = pairs.group_by(["row", "item"], use_threads=False).aggregate([([], "count_all")])
+        rows = counts["row"].filter(pc.greater(counts["count_all"], 1))
+        return Mask(pc.is_in(pa.arange(0, len(self.array)), value_set=rows.combine_chunks()))
 
     def matches(self, pattern: str) -> Mask:
         return Mask(pc.match_substring_regex(self.array, pattern))

@@ -31,7 +31,8 @@ def register(rule_class: RuleClass) -> RuleClass:
 def describe_promise(promise: ValuePromise) -> str:
     """Returns the promise as messages show it, such as "no nulls" or "values below 0 < 5%"."""
     failing = VALUE_RULES[promise.rule].describe(promise)
-    return f"no {failing}" if promise.limit.forbids_any else f"{failing} {promise.limit}"
+    limit = promise.limit
+    return f"no {failing}{limit.severity_note}" if limit.forbids_any else f"{failing} {limit}"
 
 
 def typed_arguments(promise: ValuePromise, iceberg_type: str) -> list[Any]:

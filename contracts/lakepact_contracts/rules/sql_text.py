@@ -32,6 +32,12 @@ class SqlColumn:
         function = "octet_length" if self.iceberg_type == "binary" else "length"
         return SqlColumn(f"{function}({self})", "long")
 
+    def member_count(self) -> "SqlColumn":
+        if self.iceberg_type == "map":
+            return SqlColumn(f"cardinality({self})", "long")
+        # A merge patch leaves out the members that are null.
+        return SqlColumn(f"length(json_keys(json_merge_patch('{{}}', to_json({self}))))", "long")
+
     def is_in(self, choices: list[Any]) -> str:
         return f"{self} IN ({', '.join(map(self.literal, choices))})" if choices else "false"
 

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
+from decimal import Decimal
+from fractions import Fraction
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from lakepact_contracts.model import ColumnPromise, ValuePromise
+from lakepact_contracts.rules import formats
 from lakepact_contracts.rules.base import Proof, ValueRule
 from lakepact_contracts.rules.registry import register
 from lakepact_contracts.rules.sql_text import SqlColumn
 from lakepact_iceberg.metadata.literals import literal
-from lakepact_iceberg.metadata.values import FLOATS
+from lakepact_iceberg.metadata.values import FLOATS, ROUNDING_ERROR
 
 if TYPE_CHECKING:
     from lakepact_contracts.rules.column_values import ColumnValues, Mask
 
 _MAX_LISTED = 10  # arguments that a message shows
+_OWN_FORMATS = {"int": "i32", "long": "i64", "float": "f32"}
 
 
 @register
@@ -208,6 +213,158 @@ class PatternMismatch(ValueRule):
         if iceberg_type != "string":
             raise ValueError(f"a pattern does not apply to type {iceberg_type}")
         return list(promise.arguments)
+
+
+@register
+class FormatMismatch(ValueRule):
+    """The argument is a format for text. A column of another type, such as `uuid` or `date`, has no spelling."""
+
+    name = "format-mismatch"
+
+    def describe(self, promise: ValuePromise) -> str:
+        return f"values that are not in the format {promise.arguments[0]}"
+
+    def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
+        return ~values.matches(arguments[0])
+
+    def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
+        return f"NOT regexp_matches({column}, {column.literal(arguments[0])})"
+
+    def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
+        return [formats.pattern(promise.arguments[0])] if iceberg_type == "string" else []
+
+    def only_nulls_fail(self, arguments: list[Any]) -> bool:
+        return not arguments
+
+
+@register
+class ValueOutOfRange(ValueRule):
+    """The argument is a format for numbers, such as `u8`. Only `f32` holds NaN and the infinities."""
+
+    name = "value-out-of-range"
+
+    def describe(self, promise: ValuePromise) -> str:
+        return f"values outside the range of {promise.arguments[0]}"
+
+    def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
+        inside = ~(
+            values.is_below(arguments[0], inclusive=False) | ~values.is_below(arguments[1], inclusive=True)
+        )
+        return ~(inside | ~values.is_finite()) if promise.arguments[0] == "f32" else ~inside
+
+    def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
+        outside = f"{column} NOT BETWEEN {column.literal(arguments[0])} AND {column.literal(arguments[1])}"
+        return f"{outside} AND isfinite({column})" if promise.arguments[0] == "f32" else outside
+
+    def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
+        _require_number("a number's format", iceberg_type)
+        low, high = formats.NUMBERS[promise.arguments[0]]
+        own_low, own_high = formats.NUMBERS.get(_OWN_FORMATS.get(iceberg_type, ""), (-math.inf, math.inf))
+        if low <= own_low and own_high <= high and (iceberg_type != "float" or promise.arguments[0] == "f32"):
+            return []
+        return [float(limit) if iceberg_type in FLOATS else Decimal(limit) for limit in (low, high)]
+
+    def only_nulls_fail(self, arguments: list[Any]) -> bool:
+        return not arguments
+
+    def prove_from_bounds(self, lower: Any, upper: Any, promise: ValuePromise, arguments: list[Any]) -> Proof:
+        return Proof.NONE_FAIL if arguments[0] <= lower and upper <= arguments[1] else Proof.UNKNOWN
+
+    def is_at_least_as_strict(self, new: ValuePromise, old: ValuePromise, column: ColumnPromise) -> bool:
+        (new_low, new_high), (low, high) = (formats.NUMBERS[promise.arguments[0]] for promise in (new, old))
+        return bool(low <= new_low and new_high <= high)
+
+
+@register
+class NotAMultiple(ValueRule):
+    """A float or a double passes if it is within rounding error of a multiple, as 0.3 is of 0.1."""
+
+    name = "not-a-multiple"
+
+    def describe(self, promise: ValuePromise) -> str:
+        return f"values that are not multiples of {promise.arguments[0]}"
+
+    def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
+        return ~(values.is_multiple_of(arguments[0])) | ~values.is_finite()
+
+    def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
+        step = f"{arguments[0]:f}"
+        if column.iceberg_type not in FLOATS:
+            return f"{column} % {step} <> 0"
+        value = f"{column}::DOUBLE"
+        error = f"abs({value} - round({value} / {step}) * {step})"
+        return f"NOT isfinite({column}) OR {error} > abs({value}) * {ROUNDING_ERROR[column.iceberg_type]!r}"
+
+    def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
+        _require_number("multipleOf", iceberg_type)
+        return [literal(promise.arguments[0], "decimal")]
+
+    def is_at_least_as_strict(self, new: ValuePromise, old: ValuePromise, column: ColumnPromise) -> bool:
+        new_step, old_step = (Fraction(literal(promise.arguments[0], "decimal")) for promise in (new, old))
+        return bool(new_step % old_step == 0)
+
+
+@register
+class RepeatedItems(ValueRule):
+    """As in JSON Schema, two nulls in a list are a repeat."""
+
+    name = "repeated-items"
+
+    def describe(self, promise: ValuePromise) -> str:
+        return "lists with a repeated item"
+
+    def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
+        return values.has_repeated_items()
+
+    def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
+        has_null = f"(list_count({column}) < length({column}))::INTEGER"
+        return f"list_unique({column}) + {has_null} < length({column})"
+
+    def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
+        if iceberg_type != "list":
+            raise ValueError(f"uniqueItems does not apply to type {iceberg_type}")
+        return []
+
+
+class _MemberCountRule(_LimitRule):
+    """A limit on the entries of a map, or on the members of a struct that are not null."""
+
+    def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
+        return super().failing(values.member_counts(), promise, arguments)
+
+    def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
+        return f"{column} IS NOT NULL AND {super().sql_condition(column.member_count(), promise, arguments)}"
+
+    def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
+        if iceberg_type not in ("struct", "map"):
+            raise ValueError(f"a number of properties does not apply to type {iceberg_type}")
+        return [int(promise.arguments[0])]
+
+    def is_at_least_as_strict(self, new: ValuePromise, old: ValuePromise, column: ColumnPromise) -> bool:
+        return (int(new.arguments[0]) > int(old.arguments[0])) == self.is_minimum
+
+
+@register
+class TooFewProperties(_MemberCountRule):
+    name = "too-few-properties"
+    is_minimum = True
+
+    def describe(self, promise: ValuePromise) -> str:
+        return f"objects with fewer than {promise.arguments[0]} properties"
+
+
+@register
+class TooManyProperties(_MemberCountRule):
+    name = "too-many-properties"
+    is_minimum = False
+
+    def describe(self, promise: ValuePromise) -> str:
+        return f"objects with more than {promise.arguments[0]} properties"
+
+
+def _require_number(subject: str, iceberg_type: str) -> None:
+    if iceberg_type not in ("int", "long", *FLOATS) and not iceberg_type.startswith("decimal"):
+        raise ValueError(f"{subject} does not apply to type {iceberg_type}")
 
 
 def _list_arguments(promise: ValuePromise) -> str:

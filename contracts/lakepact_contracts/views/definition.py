@@ -9,7 +9,8 @@ from cachetools import LRUCache, cached
 from sqlglot import exp
 
 from lakepact_common.lazy import lazy
-from lakepact_common.names import Identifier, fold_case
+from lakepact_common.names import Identifier
+from lakepact_contracts.sql_tables import is_common_table_expression
 from lakepact_iceberg.metadata.table import Table
 
 MAX_SQL_LENGTH = 200_000
@@ -103,23 +104,5 @@ def _parse(sql: str, dialect: str) -> _Parsed:
         node.name.upper() == "IDENTIFIER" for node in query.find_all(exp.Anonymous)
     ) or query.find(exp.DynamicIdentifier)
     unreadable = "its SQL computes a name with IDENTIFIER()" if computes_names else ""
-    tables = (table for table in query.find_all(exp.Table) if not _is_common_table_expression(table))
+    tables = (table for table in query.find_all(exp.Table) if not is_common_table_expression(table))
     return _Parsed(size, query, tuple(tables), unreadable)
-
-
-def _is_common_table_expression(table: exp.Table) -> bool:
-    """Within its own definition, the name of one that is not recursive is still a table's."""
-    if table.args.get("db"):
-        return False
-    name = fold_case(table.name)
-    child: exp.Expr = table
-    while parent := child.parent:
-        visible: list[exp.Expr] = []
-        if isinstance(parent, exp.With):
-            visible = parent.expressions[: None if parent.recursive else child.index]
-        elif child.arg_key != "with_" and (with_ := parent.args.get("with_")):
-            visible = with_.expressions
-        if any(fold_case(cte.alias) == name for cte in visible):
-            return True
-        child = parent
-    return False

@@ -14,6 +14,7 @@ from typing import Any
 from lakepact_iceberg.metadata import literals
 
 FLOATS = ("float", "double")
+ROUNDING_ERROR = {"float": 2.0**-22, "double": 2.0**-50}  # relative, after a few steps of arithmetic
 
 
 def is_integral(iceberg_type: str) -> bool:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lakepact_iceberg.io.budget import Budget
+from lakepact_iceberg.scan import bloom
 
 BATCH_ROWS = 65_536
 BATCH_BYTES = 32 << 20
@@ -55,6 +56,10 @@ class ParquetReader:
                 batches = file.iter_batches(rows, [number], names, use_threads=False)
             for batch in batches:
                 yield from self._split(batch)
+
+    def rules_out(self, field: Any, values: Any) -> bool:
+        """Returns True if Bloom filters prove that one of the schema's fields has none of the values."""
+        return bloom.rules_out(self._source, self._footer, field, values, self._budget)
 
     def _open(self, **options: Any) -> Any:
         # Arrow would read INT96 as nanoseconds, which overflow outside the years 1677 to 2262.

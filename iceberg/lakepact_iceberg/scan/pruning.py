@@ -88,7 +88,7 @@ def _transform_predicate(predicate: Predicate, transform: str, source_type: str)
         return True
     try:
         apply = parse_transform(transform).transform(IcebergType.model_validate(source_type))
-        results: tuple[Any, ...] = tuple(map(apply, operands))
+        results: tuple[Any, ...] = tuple(dict.fromkeys(map(apply, operands)))
     except (ValueError, TypeError, ArithmeticError):  # such as a year past 9999
         return True
     if transform in _TIME_TRANSFORMS and operation != "gt-eq":

@@ -79,16 +79,24 @@ class Scanner:
             self._positions[deletes.path] = by_path
         return self._positions[deletes.path]
 
-    def read(self, file: ContentFile, fields: Sequence[Json]) -> Iterator[Batch]:
-        """Yields every row, including deleted ones."""
+    def read(
+        self, file: ContentFile, fields: Sequence[Json], sought: Sequence[tuple[Json, Any]] = ()
+    ) -> Iterator[Batch]:
+        """Yields every row, including deleted ones.
+
+        `sought` pairs fields with arrays of values. Nothing is read if a Bloom filter rules out all of one array.
+        """
         if file.format != "parquet":
             raise InconclusiveError(f"{file.format.upper()} files can be checked only by their statistics")
         projection = Projection(self._table, self._constants(file), self._exact)
         rows = 0
         with self._open(file) as source:
-            for length, arrays in read_projected(
-                ParquetReader(source, self._budget), projection, list(fields)
-            ):
+            reader = ParquetReader(source, self._budget)
+            for field, wanted in sought:
+                (index,) = projection.locate([field], list(reader.schema))
+                if index is not None and reader.rules_out(reader.schema[index], wanted):
+                    return
+            for length, arrays in read_projected(reader, projection, list(fields)):
                 rows += length
                 yield length, arrays
         if self._exact and rows != file.rows:

@@ -35,6 +35,7 @@ class Message:
 
 
 _NO_ACTION = "Nothing. This is for your information."
+_ON_WARNING = "Its producer should look at the data. A warning refuses no commit, and holds up no retraining."
 _TRANSITION_PHRASES = {
     "drafted": "was drafted",
     "activated": "is in force",
@@ -97,6 +98,10 @@ def _describe_event(event: Event, repeats: int) -> Message:
             return Message(
                 f"{table} is in breach of contract {quote(data.contract)}", data.message, action, by
             )
+        case types.SloData() if verb == "warned":
+            return Message(
+                f"{table} has a warning from contract {quote(data.contract)}", data.message, _ON_WARNING, by
+            )
         case types.SloData():
             return Message(
                 f"{table} keeps contract {quote(data.contract)} again", data.message, _NO_ACTION, by
@@ -126,13 +131,19 @@ def _describe_event(event: Event, repeats: int) -> Message:
     return Message(f"{noun.title()} {table} was {verb}", "", _NO_ACTION, by)
 
 
-def _with_advisories(message: Message, advisories: list[types.Violation], repeats: int) -> Message:
+def _with_advisories(message: Message, advisories: list[types.Advisory], repeats: int) -> Message:
     title = message.title + (f" {repeats} more times" if repeats > 1 else " again" if repeats else "")
-    first = min(advisories, key=lambda item: item.rule != ViewBroken.name)
+    first = min(advisories, key=lambda item: (item.rule != ViewBroken.name, item.severity == "warning"))
     show = f"lakepact contract show {shlex.quote(first.contract)}"
     if first.rule == ViewBroken.name:
         action = f"Undo the change, or ask the view's owner to adapt the view. See who relies on it: {show}"
         return replace(message, title=f"{title}, which breaks a view", action=action)
+    if first.severity == "warning":
+        return replace(
+            message,
+            title=f"{title}, with a warning from contract {quote(first.contract)}",
+            action=_ON_WARNING,
+        )
     action = f"A draft refuses nothing. Fix the job or the draft before you put it in force. See the whole trial: {show}"
     return replace(
         message, title=f"{title}, which draft {quote(first.contract)} would have refused", action=action

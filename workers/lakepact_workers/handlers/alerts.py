@@ -149,7 +149,7 @@ class AlertHandler:
             )
 
     def _advisory_recipients(self, batch: EventBatch, data: CommitData) -> Iterator[Recipient]:
-        """A draft's owner hears what it would have refused. A broken view's side is told by `slo.breached`."""
+        """An owner hears of warnings, and of what a draft would have refused. A view's side is told by `slo.breached`."""
         breaks_view = False
         for contract_id in sorted({violation.contract for violation in data.advisories}):
             stored = contracts.lookup(batch.connection, batch.warehouse, contract_id)

@@ -1,11 +1,11 @@
-"""Schedules the checks that a commit cannot finish: freshness, uniqueness, SQL rules and large data."""
+"""Schedules the checks that a commit cannot finish: those about time, those of whole tables, and large data."""
 
 import zlib
 from dataclasses import dataclass
 
 from sqlalchemy import Column, Double, ForeignKey, Table, select, update
 
-from lakepact_catalog.commit.change_summary import DATA_KINDS
+from lakepact_catalog.commit.change_summary import DATA_KINDS, SCHEMA_KINDS
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.services.monitoring import ContractMonitor
 from lakepact_catalog.store import check_results, contracts, tables
@@ -35,6 +35,8 @@ def on_events(batch: EventBatch) -> None:
     to_check: set[Identifier] = set()
     data_changed: set[Identifier] = set()
     newly_named: set[Identifier] = set()
+    first_rows: set[Identifier] = set()
+    reshaped: set[Identifier] = set()  # their columns have changed, or their names are now free
     for event in batch.events:
         if (
             isinstance(event.data, ContractData)
@@ -44,15 +46,24 @@ def on_events(batch: EventBatch) -> None:
             to_check.add(table_of(event))
             _start_watching(batch, table_of(event), event.time.timestamp())
     for event, commit in batch.commits():
-        if commit.unchecked:
+        if commit.unchecked or commit.checked_after or commit.failing:
             to_check.add(table_of(event))
         if any(change.kind in DATA_KINDS for change in changes_on_main(commit)):
             data_changed.add(table_of(event))
         if event.type.endswith((".created", ".renamed")) or commit.registered:
             newly_named.add(table_of(event))
+        if any(change.snapshot_id and not change.previous_snapshot_id for change in changes_on_main(commit)):
+            first_rows.add(table_of(event))
+        if event.type.endswith((".dropped", ".renamed")) or any(
+            change.kind in SCHEMA_KINDS for change in commit.changes
+        ):
+            reshaped.add((*commit.namespace, commit.name))
+    # A promise's history starts with its first check.
+    to_check |= contracts.governed(batch.connection, batch.warehouse, (first_rows | newly_named) - to_check)
+    to_check |= contracts.dependents(batch.connection, batch.warehouse, data_changed | newly_named | reshaped)
     # A commit to a table with an open finding may be its repair.
     to_check |= check_results.with_open_findings(
-        batch.connection, batch.warehouse, data_changed - to_check, "data"
+        batch.connection, batch.warehouse, (data_changed | reshaped) - to_check, "data"
     )
     for name in sorted(to_check):
         key = table_key(batch.warehouse, name)
@@ -60,8 +71,8 @@ def on_events(batch: EventBatch) -> None:
         jobs.schedule_by(
             batch.connection, batch.warehouse.id, DATA_JOB_KIND, key, {"name": name}, batch.now, lane
         )
-    if data_changed or newly_named:
-        _recheck_freshness(batch, data_changed, newly_named)
+    if data_changed or newly_named or reshaped:
+        _recheck_freshness(batch, data_changed | reshaped, newly_named)
 
 
 @dataclass(frozen=True)
@@ -98,7 +109,7 @@ class SloChecker:
 def _start_watching(batch: EventBatch, name: Identifier, since: float) -> None:
     governing = contracts.governing(batch.connection, batch.warehouse, name)
     all_promises = (stored.state.contract.table(name) for stored in governing)
-    if any(promises and promises.freshness is not None for promises in all_promises):
+    if any(promises and promises.about_time for promises in all_promises):
         insert_new(
             batch.connection,
             watched,

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.identifiers import SYSTEM_NAMESPACE
 from lakepact_catalog.services.contract_reader import ContractReader
-from lakepact_catalog.store import audit_log, tables, tags, usage
+from lakepact_catalog.store import audit_log, check_history, tables, tags, usage
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.models import to_datetime
@@ -57,6 +57,11 @@ class SystemRows:
                 "contracts",
                 "warehouse id version status owner table_name signers deadline:timestamptz",
                 lambda _: self._contracts(),
+            ),
+            SystemTable(
+                "promise_history",
+                "warehouse contract table_name rule promise state started_at:timestamptz ended_at:timestamptz",
+                lambda _: self._promise_history(),
             ),
             SystemTable(
                 "events",
@@ -155,6 +160,26 @@ class SystemRows:
                             deadline,
                         )
                 after = page[-1].state.contract.id
+
+    def _promise_history(self) -> Iterator[SystemRow]:
+        warehouse_names = {warehouse.id: warehouse.name for warehouse in self.warehouses.list_all()}
+        after = 0
+        while True:
+            with self.log.database.read() as connection:
+                if not (page := check_history.list_after(connection, after, 1000)):
+                    return
+            for row in page:
+                yield (
+                    warehouse_names.get(row.warehouse_id),
+                    row.contract,
+                    format_name(row.name),
+                    row.rule,
+                    row.promise,
+                    row.state,
+                    to_datetime(row.started_at),
+                    to_datetime(row.ended_at) if row.ended_at else None,
+                )
+            after = page[-1].id
 
     def _events(self, after: int) -> Iterator[SystemRow]:
         self.log.head()  # this numbers the newest events

@@ -6,7 +6,11 @@ from importlib.metadata import version
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import SERVER
+from lakepact_catalog.store import check_history
+from lakepact_catalog.store.check_history import PromiseTotals
 from lakepact_catalog.store.usage import UsageRecorder
+from lakepact_catalog.store.warehouses import WarehouseStore
+from lakepact_common.durations import DAY
 from lakepact_common.models import ResponseModel
 from lakepact_events.outbox import groups, sinks
 from lakepact_events.outbox.log import EventLog, count_between
@@ -45,6 +49,7 @@ class StatusService:
     access: AccessControl
     relay: Relay | None
     usage: UsageRecorder
+    warehouses: WarehouseStore
 
     def check_database(self) -> None:
         """Raises if the database does not answer. Anyone may ask."""
@@ -81,6 +86,15 @@ class StatusService:
             sinks=readers,
             jobs=job_counts,
         )
+
+    def promise_totals(self, caller: Caller, limit: int) -> list[tuple[str, PromiseTotals]]:
+        """Returns the last 30 days of the promises that were not kept for longest, each with its warehouse's name."""
+        self.access.require(caller.principal, "describe", SERVER)
+        now = self.log.clock()
+        names = {warehouse.id: warehouse.name for warehouse in self.warehouses.list_all()}
+        with self.log.database.read() as connection:
+            totals = check_history.totals(connection, now - 30 * DAY, now, limit)
+        return [(names.get(item.warehouse_id, ""), item) for item in totals if item.state]
 
     def oldest_groups(self, caller: Caller, limit: int) -> set[str]:
         """Returns the sink names of the oldest consumer groups."""
