@@ -119,7 +119,8 @@ async def _check_broker(url: BrokerUrl | None) -> str:
 
 
 def _check_workers(container: Container) -> str:
-    status = StatusService(container.log, container.access, None, container.usage).status(SYSTEM_CALLER)
+    service = StatusService(container.log, container.access, None, container.usage, container.warehouses)
+    status = service.status(SYSTEM_CALLER)
     for sink in status.sinks:
         if sink.retains and sink.backlog > MAX_BACKLOG:
             raise ConfigurationError(f"{sink.name} is {sink.backlog} events behind.")

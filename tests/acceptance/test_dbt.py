@@ -213,7 +213,6 @@ def test_contracts_are_imported_from_the_manifest_and_hold_dbt_to_its_tests(dbt)
         ("the model", "it is ephemeral, so i"),
         ("the test few_flights", "it is a singular test"),
         ("the test not_null_flights_month", "it only warns"),
-        ("the test relationships_flights_distance__miles__ref_routes_", "a contract checks one"),
         ("the test source_not_null_raw_feed_id", "only models, seeds an"),
     ]
     assert command(*arguments).out.endswith("Wrote no drafts.\n")
@@ -224,6 +223,7 @@ def test_contracts_are_imported_from_the_manifest_and_hold_dbt_to_its_tests(dbt)
         dbt.lake.cli("contract", "show", name, "--json").json for name in ("nyc.flights", "nyc.routes")
     )
     assert flights["owner"] == "Flight operations"
+    assert "(distance) refers to nyc.routes (miles)" in {clause["text"] for clause in flights["clauses"]}
     assert {"exists as decimal(9,2)", "no nulls", "no duplicates in (origin, miles)"} <= {
         clause["text"] for clause in routes["clauses"]
     }

@@ -13,6 +13,7 @@ SERVICES = {
     "azurite": "Azurite",
     "browser": "Chromium and axe-core",
     "compose": "Docker Compose",
+    "datacontract": "datacontract-cli",
     "git": "git, with this repository's history",
     "helm": "Helm",
     "java": "Java, with Iceberg's jars",

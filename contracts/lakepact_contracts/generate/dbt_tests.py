@@ -257,7 +257,7 @@ def _row_count_between(arguments: DbtArguments) -> TranslatedRule:
     low, high = arguments.number("min_value"), arguments.number("max_value")
     strictly = arguments.flag("strictly", False)
     if low is not None and high is not None:
-        step = 0 if strictly else 1  # ODCS's `between` excludes both ends
+        step = -0.5 if strictly else 0.5  # no count is at an end, so all tools agree on what is between
         limit: Json = {"mustBeBetween": [low - step, high + step]}
     elif low is not None:
         limit = {"mustBeGreaterThan" if strictly else "mustBeGreaterOrEqualTo": low}

@@ -18,7 +18,6 @@ _RELATIONS = ("model", "seed", "snapshot")
 _VIEWS = ("view", "materialized_view")
 _ANY_FAILURE = ("!=0", "<>0", ">0", ">=1")
 _REFERENCE = re.compile(r"[A-Za-z_][\w-]*(\.[A-Za-z_][\w-]*)+", re.ASCII)
-_ONE_TABLE = "a contract checks one table at a time"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +69,11 @@ def import_project(manifest: DbtManifest, ownership: ContractOwner, rebuild_wind
             result.models.append(ImportedModel(model.unique_id, name, source))
             result.omissions += importer.omissions
     for tested, remaining in sorted(tests.items()):
-        reason = "only models, seeds and snapshots with a table get a contract" if tested else _ONE_TABLE
+        reason = (
+            "only models, seeds and snapshots with a table get a contract"
+            if tested
+            else "it is not about one model; write it as a `type: sql` rule"
+        )
         result.omissions += [Omission(tested or test.unique_id, _label(test), reason) for test in remaining]
     for source_id, source_table in manifest.sources.items():
         if source_table.has_freshness:
@@ -163,7 +166,7 @@ class _ModelImporter:
             if constraint.type == "check":
                 rules = [TranslatedRule(failing=f"NOT {self._sql.to_duckdb(constraint.expression or '')}")]
             elif constraint.type == "foreign_key":
-                raise NotTranslatableError(_ONE_TABLE)
+                raise NotTranslatableError("only a `relationships` test is imported as a foreign key")
             elif constraint.type == "not_null" and paths:
                 rules = list(map(dbt_tests.not_null, paths))
             elif constraint.type == "unique" and paths:
@@ -182,15 +185,15 @@ class _ModelImporter:
         if metadata is None:
             raise NotTranslatableError("it is a singular test; write it as a `type: sql` rule")
         arguments = DbtArguments(metadata.arguments, self._sql, self._schema.resolve)
-        if metadata.name in ("relationships", "relationships_where"):
-            self._add_relationship(test, arguments)
-            raise NotTranslatableError(_ONE_TABLE)
         if test.config.severity.lower() != "error":
             raise NotTranslatableError("it only warns")
         if test.config.error_if.replace(" ", "") not in _ANY_FAILURE:
             raise NotTranslatableError(f"it only fails with error_if {test.config.error_if}")
         if test.config.fail_calc.replace(" ", "").lower() != "count(*)":
             raise NotTranslatableError("it has a fail_calc of its own")
+        if metadata.name in ("relationships", "relationships_where"):
+            self._add_relationship(test, arguments)
+            return
         rule = dbt_tests.translate(metadata.namespace, metadata.name, arguments)
         filters = filter(None, (test.config.where, metadata.arguments.get("row_condition")))
         where = " AND ".join(map(self._sql.to_duckdb, filters))
@@ -200,12 +203,18 @@ class _ModelImporter:
             self._schema.add_rule(dbt_tests.not_null(rule.column), where, _label(test))
 
     def _add_relationship(self, test: DbtNode, arguments: DbtArguments) -> None:
-        """Records the foreign key for readers of the contract, if ODCS can name its target."""
+        self._check_has_data()
+        arguments.refuse("from_condition", "to_condition")
+        if test.config.where:
+            raise NotTranslatableError("a foreign key cannot apply to only some rows")
         others = [node for node in test.depends_on.nodes if node != self._model.unique_id]
         target = self._manifest.nodes.get(others[0]) if others else self._model
-        reference = ".".join([*_table_name(target), str(arguments.required("field"))]) if target else ""
-        if _REFERENCE.fullmatch(reference):
-            self._schema.entry(arguments.column).setdefault("relationships", []).append({"to": reference})
+        if target is None or target.config.materialized in (*_VIEWS, "ephemeral"):
+            raise NotTranslatableError("it refers to something other than a model with a table")
+        reference = ".".join([*_table_name(target), str(arguments.required("field"))])
+        if not _REFERENCE.fullmatch(reference):
+            raise NotTranslatableError("ODCS cannot name the column that it refers to")
+        self._schema.entry(arguments.column).setdefault("relationships", []).append({"to": reference})
 
     def _check_has_data(self) -> None:
         if self._is_view:

@@ -179,7 +179,8 @@ def _limits(node: Node, builder: TablePromisesBuilder, implied: bool = False) ->
             node.line, "the check does not say what the result must be", "Add `mustBe: 0`, say."
         )
     for key in ("mustBeBetween", "mustNotBeBetween"):
-        if node[key]:
+        is_count = bool(node["metric"] or node["rule"]) and not percent
+        if any(not is_count or end.number() % 1 == 0 for end in node[key].items()):
             message = f"as ODCS specifies, the range of {key} excludes both ends, though datacontract-cli includes them"
             advice = "To include them, use mustBeGreaterOrEqualTo and mustBeLessOrEqualTo."
             builder.diagnostics.warn(node[key], message, advice if key == "mustBeBetween" else "")

@@ -58,19 +58,19 @@ def on_events(batch: EventBatch) -> None:
             change.kind in SCHEMA_KINDS for change in commit.changes
         ):
             reshaped.add((*commit.namespace, commit.name))
-    # A promise's history starts with its first check.
-    to_check |= contracts.governed(batch.connection, batch.warehouse, (first_rows | newly_named) - to_check)
     to_check |= contracts.dependents(batch.connection, batch.warehouse, data_changed | newly_named | reshaped)
     # A commit to a table with an open finding may be its repair.
     to_check |= check_results.with_open_findings(
         batch.connection, batch.warehouse, (data_changed | reshaped) - to_check, "data"
     )
     for name in sorted(to_check):
-        key = table_key(batch.warehouse, name)
-        lane = f"{DATA_JOB_KIND} {zlib.crc32(key.encode()) % _DATA_LANES}"
-        jobs.schedule_by(
-            batch.connection, batch.warehouse.id, DATA_JOB_KIND, key, {"name": name}, batch.now, lane
-        )
+        _schedule_data_check(batch, name)
+    # A promise's history starts with its first check. This data has passed at its commit, so the job has a key of
+    # its own, for which no trigger waits.
+    for name in sorted(
+        contracts.governed(batch.connection, batch.warehouse, (first_rows | newly_named) - to_check)
+    ):
+        _schedule_data_check(batch, name, key_prefix="first ")
     if data_changed or newly_named or reshaped:
         _recheck_freshness(batch, data_changed | reshaped, newly_named)
 
@@ -104,6 +104,14 @@ class SloChecker:
                     .values(changed_at=changed_at)
                 )
             jobs.finish(connection, job, next_check)
+
+
+def _schedule_data_check(batch: EventBatch, name: Identifier, key_prefix: str = "") -> None:
+    key = table_key(batch.warehouse, name)
+    lane = f"{DATA_JOB_KIND} {zlib.crc32(key.encode()) % _DATA_LANES}"
+    jobs.schedule_by(
+        batch.connection, batch.warehouse.id, DATA_JOB_KIND, key_prefix + key, {"name": name}, batch.now, lane
+    )
 
 
 def _start_watching(batch: EventBatch, name: Identifier, since: float) -> None:

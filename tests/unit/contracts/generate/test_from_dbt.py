@@ -113,6 +113,9 @@ def test_row_counts_include_both_ends_and_compound_keys_stay_together():
     ("test", "arguments", "config", "reason"),
     [
         ("elementary.volume_anomalies", {}, {}, "no rule for elementary.volume_anomalies"),
+        ("relationships", {"field": "id"}, {"where": "c > 1"}, "only some rows"),
+        ("relationships", {"field": "id"}, {"severity": "warn"}, "only warns"),
+        ("dbt_utils.relationships_where", {"field": "id", "to_condition": "id > 1"}, {}, "to_condition"),
         ("not_null", {}, {"error_if": ">10"}, "error_if >10"),
         ("not_null", {"column_name": "a || b"}, {}, "about an expression"),
         ("not_null", {}, {"where": "c in (select c from other)"}, "not an expression on one row"),
