@@ -95,6 +95,13 @@ def sqlite_server(tmp_path):
 
 
 @pytest.fixture
+def idle_server(tmp_path):
+    """Runs a server on SQLite without workers. `tests.support.workers` does their work on request."""
+    with lakes.in_thread(tmp_path / "data", workers=False) as running:
+        yield running
+
+
+@pytest.fixture
 def receiver():
     with Receiver() as running:
         yield running

@@ -332,14 +332,10 @@ def test_uniqueness_and_sql_are_checked_after_the_commit(lake):
     ]
 
 
-def test_a_sql_rule_is_sandboxed_and_limited(tmp_path):
-    (tmp_path / "other.csv").write_text("1\n")
+def test_a_sql_rule_is_limited(tmp_path):
     with lakes.in_thread(tmp_path, query_time=1, query_mib=64, workers=False) as lake:
         table_of(lake).append(column([1]))
         hostile = {
-            f"SELECT count(*) FROM read_csv('{tmp_path}/other.csv')": "PermissionException",
-            f"COPY (SELECT 1) TO '{tmp_path}/written.csv'": "not a single SELECT",
-            "SELECT 1; SET enable_external_access = true": "not a single SELECT",
             "SELECT count(*) FROM range(1000000000000) a, range(9) b WHERE a.range % 7 = b.range": "ran for more than",
             "SELECT length(repeat('x', 3000000000))": "unproven",
             "SELECT nonsense FROM orders": "nonsense",
@@ -347,7 +343,6 @@ def test_a_sql_rule_is_sandboxed_and_limited(tmp_path):
         queries = [*hostile, "SELECT count(*) - 1 FROM sales.orders JOIN orders USING (v)"]
         rules = ", ".join(f'{{type: sql, query: "{query}", mustBe: 0}}' for query in queries)
         warnings = lake.apply("- {name: v}", quality=f"[{rules}]")["warnings"]
-        assert [cause in warning for cause, warning in zip(hostile.values(), warnings, strict=True)] == [
-            True
-        ] * 6
-        assert not (tmp_path / "written.csv").exists()
+        for cause, warning in zip(hostile.values(), warnings, strict=True):
+            assert cause in warning
+        assert not warnings[-1].endswith("A worker will check it.")

@@ -1,6 +1,7 @@
 """Does the workers' work on a server that runs none, so that a test decides when it happens."""
 
 from lakepact_workers.queue import jobs
+from tests.support.lakes import ok
 
 
 def handle_events(lake):
@@ -19,3 +20,12 @@ def run_workers(lake, skip=()):
             return
         if due[0].kind not in skip:
             container.job_executor().execute(due[0])
+
+
+def states(lake, after_seconds=0, contract="orders"):
+    """Moves the clock ahead and runs the workers. Returns the state of each of a contract's rules."""
+    lake.clock.ahead += after_seconds
+    run_workers(lake)
+    return {
+        check["rule"]: check["state"] for check in ok(lake.manage("GET", f"contracts/{contract}"))["checks"]
+    }

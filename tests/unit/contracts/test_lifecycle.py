@@ -51,6 +51,7 @@ HALF_APPROVED = ContractState(
 
 # For each step and case: the state before, the step's other arguments, and the state after.
 TRANSITIONS = {
+    "reread": {"takes-no-notice": (replace(SIGNED, contract=WITH_D), (V1,), SIGNED)},
     "revise": {
         "new-contract": (None, (V1, NOW), UNSIGNED),
         "retired-contract": (RETIRED, (V1, NOW), UNSIGNED),
@@ -216,7 +217,7 @@ def test_every_step_has_a_case():
         for name, function in inspect.getmembers(lifecycle, inspect.isfunction)
         if not name.startswith("_") and function.__annotations__.get("return") is ContractState
     }
-    assert steps - {"applied_by"} == set(TRANSITIONS)
+    assert steps - {"applied_by", "reading_as"} == set(TRANSITIONS)  # those two change no compared field
 
 
 def test_a_states_id_changes_with_its_terms_and_notice_alone():

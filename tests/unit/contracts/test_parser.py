@@ -38,7 +38,8 @@ def test_every_clause_says_how_it_is_enforced():
         == classes["new data at least every 6 hours"]
         == Enforcement.AFTER_COMMIT
     )
-    assert classes["be nice"] == classes["format uuid"] == classes["retention 1 y"] == Enforcement.NONE
+    assert classes["no values that are not in the format uuid"] == Enforcement.AT_COMMIT
+    assert classes["be nice"] == classes["retention 1 y"] == Enforcement.NONE
 
 
 @pytest.mark.parametrize(

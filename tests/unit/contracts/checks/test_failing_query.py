@@ -14,18 +14,9 @@ from lakepact_contracts.checks.results import CheckResult
 from lakepact_iceberg.scan.projection import arrow_type
 from tests.support.lakes import field, schema
 from tests.support.tables import new_table, table_promises
-from tests.unit.contracts.rules.test_values import CASES
+from tests.unit.contracts.rules.test_values import CASES, COUNTS, STRINGS
 
 NAME = 'the "v"; --'
-STRINGS = {"type": "list", "element-id": 2, "element": "string", "element-required": False}
-COUNTS = {
-    "type": "map",
-    "key-id": 2,
-    "key": "string",
-    "value-id": 3,
-    "value": "long",
-    "value-required": False,
-}
 NESTED = {"type": "list", "element-id": 2, "element": schema(field(3, "n")), "element-required": False}
 ID = UUID(int=7)
 
@@ -54,6 +45,16 @@ TYPES = {
     ),
     "uuid": (f"enum: ['{ID}']", "uuid", [ID.bytes], [UUID(int=8).bytes]),
     "binary": ("logicalTypeOptions: {maxLength: 1}", "binary", [b"\xff"], [b"ab"]),
+    "cents": (
+        "logicalTypeOptions: {multipleOf: 0.05}",
+        "decimal(9,3)",
+        [Decimal("-1.150")],
+        [Decimal("1.151")],
+    ),
+    "thirds": ("logicalTypeOptions: {multipleOf: 3}", "long", [3 * 2**60, -3], [3 * 2**60 + 1]),
+    "f32": ("logicalTypeOptions: {format: f32}", "double", [3e38, float("inf"), float("nan")], [4e38]),
+    "u64": ("physicalType: uint64", "decimal(38,0)", [Decimal(2**64 - 1)], [Decimal(2**64), Decimal(-1)]),
+    "varchar": ("physicalType: 'varchar(2)'", "string", ["éé"], ["abc"]),
     "list": ("logicalType: array, logicalTypeOptions: {minItems: 1}", STRINGS, [["a"], None], [[]]),
     "element": (
         "logicalType: array, items: {required: true}",

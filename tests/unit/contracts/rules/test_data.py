@@ -16,6 +16,11 @@ CASES = {
         [1, 2],
         [2, 2],
     ),
+    "reference-missing": (
+        {"properties": "- {name: v, relationships: [{to: known.v}]}"},
+        [1, None, 2],
+        [1, 3],
+    ),
 }
 
 # Whether the data file is deleted, the bytes that the check may read, and whether the promise is then kept.
@@ -33,7 +38,13 @@ def outcomes(directory, contract_arguments, values):
     checker = DataChecker()
     results = checker.check(store, promises, None, table, checker.budget()).results
     files = checker.snapshot_files(store, table, checker.budget())
-    results += sql_checks.run(files, promises, checker.query_limits)
+
+    def open_table(name):
+        assert name == ("sales", "known")
+        known_store, known = table_with_values(directory, "long", [1, 2])
+        return checker.snapshot_files(known_store, known, checker.budget()), known
+
+    results += sql_checks.run(files, promises, checker.query_limits, open_table)
     return [(result.violation.rule, result.kept) for result in results]
 
 

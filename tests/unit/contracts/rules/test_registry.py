@@ -10,8 +10,12 @@ from lakepact_contracts.rules.registry import register
 from tests.support.services import ROOT
 from tests.unit.contracts.rules import test_data, test_schema, test_values, test_views
 
-# The catalog's monitoring decides this rule, so its case needs a server. See tests/acceptance/test_workers.py.
-NEEDS_A_SERVER = {"data-late"}
+# These have their cases in `tests/integration`.
+NEEDS_A_SERVER = {
+    *("data-late", "data-too-old", "data-delayed"),  # test_column_times.py
+    *("rows-removed", "too-many-deleted", "unusual-batch-size"),  # test_change_rules.py
+    "custom-rule",  # test_rule_plugins.py
+}
 COVERED_RULES = {
     *test_schema.COVERED_RULES,
     *test_values.CASES,

@@ -1,9 +1,12 @@
 """One case for each value rule. It goes from the contract's YAML to the check of a real data file."""
 
 from dataclasses import dataclass
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from lakepact_contracts import diff
 from lakepact_contracts.checks import from_rows
@@ -14,12 +17,22 @@ from lakepact_iceberg.scan.projection import arrow_type
 from tests.support.lakes import field, schema
 from tests.support.tables import new_table, parsed_contract, table_promises, table_with_values
 
+STRINGS = {"type": "list", "element-id": 2, "element": "string", "element-required": False}
+COUNTS = {
+    "type": "map",
+    "key-id": 2,
+    "key": "string",
+    "value-id": 3,
+    "value": "long",
+    "value-required": False,
+}
+
 
 @dataclass
 class Case:
     promise: str  # the YAML keys of the column `v`
     stricter: str  # the same promise, made stricter
-    iceberg_type: str
+    iceberg_type: str | dict
     passing: list
     failing: list
     described_as: str
@@ -90,6 +103,54 @@ CASES = {
         failing=["fr", "FRA"],
         described_as="values that do not match ^[A-Z]{2}$",
     ),
+    "format-mismatch": Case(
+        promise="logicalTypeOptions: {format: email}",
+        stricter="",
+        iceberg_type="string",
+        passing=["o'neil+x@example.com", None],
+        failing=["", "a@b@c", "a@example.com\n"],
+        described_as="values that are not in the format email",
+    ),
+    "value-out-of-range": Case(
+        promise="logicalTypeOptions: {format: i16}",
+        stricter="logicalTypeOptions: {format: u8}",
+        iceberg_type="long",
+        passing=[-32768, 32767, None],
+        failing=[-32769, 32768],
+        described_as="values outside the range of i16",
+    ),
+    "not-a-multiple": Case(
+        promise="logicalTypeOptions: {multipleOf: 0.1}",
+        stricter="logicalTypeOptions: {multipleOf: 0.5}",
+        iceberg_type="double",
+        passing=[0.3, 0.1 + 0.2, -7.0, 0.0, None],
+        failing=[0.35, float("inf"), float("nan")],
+        described_as="values that are not multiples of 0.1",
+    ),
+    "repeated-items": Case(
+        promise="logicalTypeOptions: {uniqueItems: true}",
+        stricter="",
+        iceberg_type=STRINGS,
+        passing=[["a", "b"], ["a", None], [], None],
+        failing=[["a", "b", "a"], [None, None]],
+        described_as="lists with a repeated item",
+    ),
+    "too-few-properties": Case(
+        promise="logicalTypeOptions: {minProperties: 1}",
+        stricter="logicalTypeOptions: {minProperties: 2}",
+        iceberg_type=schema(field(2, "a"), field(3, "b")),
+        passing=[{"a": 1, "b": None}, None],
+        failing=[{"a": None, "b": None}],
+        described_as="objects with fewer than 1 properties",
+    ),
+    "too-many-properties": Case(
+        promise="logicalTypeOptions: {maxProperties: 1}",
+        stricter="logicalTypeOptions: {maxProperties: 0}",
+        iceberg_type=COUNTS,
+        passing=[[("a", 1)], [], None],
+        failing=[[("a", 1), ("b", None)]],
+        described_as="objects with more than 1 properties",
+    ),
 }
 
 
@@ -132,3 +193,18 @@ def test_only_relaxing_the_promise_needs_notice(rule):
     strict = parsed_contract(column(CASES[rule].stricter))
     assert diff.removed_promises(relaxed, strict) == []
     assert [promise.path for promise in diff.removed_promises(strict, relaxed)] == [("v",)]
+
+
+@given(
+    step=st.decimals("0.001", "1000", places=3),
+    numbers=st.lists(st.decimals("-1e6", "1e6", places=2), min_size=1, max_size=20),
+)
+@settings(max_examples=30)
+def test_multiples_agree_with_exact_arithmetic(step, numbers):
+    (promise,) = table_promises(column(f"logicalTypeOptions: {{multipleOf: {step}}}")).values
+    numbers += [(step * 10 * count).quantize(Decimal("0.01")) for count in (-3, 7)]
+    expected = sum(number % step != 0 for number in numbers)
+    for iceberg_type, convert in (("decimal(12,2)", Decimal), ("double", float)):
+        bound = BoundPromise.of(promise, new_table(schema(field(1, "v", iceberg_type))))
+        values = pa.array(list(map(convert, numbers)), arrow_type(iceberg_type))
+        assert from_rows.count(bound, values) == expected
