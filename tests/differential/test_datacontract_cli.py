@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 import yaml
 
-from tests.support.lakes import ok
+from tests.support.lakes import in_thread, ok
 from tests.support.services import ROOT, TOOLS, needed
 from tests.support.workers import run_workers
 
@@ -56,7 +56,7 @@ AT_APPLY = {
     "date": Case("logicalType: date", [date(2024, 1, 1)], ["2024-01-01"]),
     "array": Case("logicalType: array, items: {logicalType: string}", [["a"]], [[1]]),
     "required": Case("required: true", ["a", ""], ["a", None]),
-    "unique": Case("unique: true", ["a", "A", None], ["a", "a"]),
+    "unique": Case("unique: true", ["a", "A", None, None], ["a", "a"]),
     "primary_key": Case("primaryKey: true", [1, 2], [1, 1]),
     "null_key": Case("primaryKey: true", None, [1, None]),
     "min_length": Case(options("string", "minLength: 2"), ["éé", None], ["é"]),
@@ -109,7 +109,9 @@ AT_APPLY = {
     "relationship": Case("relationships: [{to: present_passing.v}]", [1, None], [2]),
 }
 AFTER_APPLY = {
-    "warning": Case(rule("metric: nullValues, mustBe: 0, severity: warning"), [1], [1, None], verdict="warning"),
+    "warning": Case(
+        rule("metric: nullValues, mustBe: 0, severity: warning"), [1], [1, None], verdict="warning"
+    ),
     "freshness": Case(
         "", [ago(hours=1), ago(days=9)], [ago(days=2)], sla="property: freshness, value: 1, unit: d"
     ),
@@ -119,7 +121,6 @@ AFTER_APPLY = {
 DIFFERENT = {
     "A result at an end": Case("", None, [1], rule("metric: rowCount, mustBeBetween: [1, 3]")),
     "A key in three rows": Case(rule("metric: duplicateValues, mustBeLessThan: 2"), None, [1, 1, 1]),
-    "Two nulls": Case("unique: true", [1, None, None], None),
     "An empty string": Case(rule("metric: missingValues, mustBe: 0"), None, [""]),
     "NaN": Case(options("number", "minimum: 0"), None, [NAN]),
 }
@@ -130,14 +131,19 @@ def write_contract(lake, file, cases):
     lake.catalog.create_namespace("sales")
     objects, sla, expected = [], [], {}
     for name, case in cases.items():
-        for suffix, rows, verdict in (("passing", case.passing, "passed"), ("failing", case.failing, case.verdict)):
+        for suffix, rows, verdict in (
+            ("passing", case.passing, "passed"),
+            ("failing", case.failing, case.verdict),
+        ):
             if rows is None:
                 continue
             table = f"{name.lower().replace(' ', '_')}_{suffix}"
             rows = pa.table({"v": rows}) if isinstance(rows, list) else rows
             lake.catalog.create_table(f"sales.{table}", rows.schema).append(rows)
             others = ", {name: w}" if rows.num_columns > 1 else ""
-            objects.append(f"{{name: {table}, properties: [{{name: v, {case.column}}}{others}], {case.table}}}")
+            objects.append(
+                f"{{name: {table}, properties: [{{name: v, {case.column}}}{others}], {case.table}}}"
+            )
             sla += [f"{{element: {table}.v, {case.sla}}}"] if case.sla else []
             expected[table] = verdict
     server = {"type": "iceberg", "catalog": "lake", "catalogUrl": f"{lake.url}/catalog", "namespace": "sales"}
@@ -154,10 +160,9 @@ def write_contract(lake, file, cases):
 def our_verdicts(lake, file, tables):
     source = {"source": file.read_text()}
     verdicts = dict.fromkeys(tables, "passed")
-    applied = lake.manage("POST", "contracts", source)
-    if not applied.is_success:
-        failing = ok(lake.manage("POST", "plans", source))["mismatches"]
+    if failing := ok(lake.manage("POST", "plans", source))["mismatches"]:
         return verdicts | {each["table"].removeprefix("sales."): "failed" for each in failing}
+    ok(lake.manage("POST", "contracts", source))
     run_workers(lake)
     states = {"kept": "passed", "breached": "failed", "warned": "warning"}
     checks = ok(lake.manage("GET", "contracts/orders"))["checks"]
@@ -167,7 +172,15 @@ def our_verdicts(lake, file, tables):
 def their_verdicts(file):
     report = file.with_suffix(".json")
     ran = subprocess.run(
-        [TOOLS / "datacontract/bin/datacontract", "test", file, "--output", report, "--output-format", "json"],
+        [
+            TOOLS / "datacontract/bin/datacontract",
+            "test",
+            file,
+            "--output",
+            report,
+            "--output-format",
+            "json",
+        ],
         env=os.environ | {"HOME": str(file.parent)},
         capture_output=True,
         text=True,
@@ -180,27 +193,23 @@ def their_verdicts(file):
     return {table: "/".join(sorted(found - {"passed"})) or "passed" for table, found in results.items()}
 
 
-@pytest.fixture
-def compare(idle_server, tmp_path):
+def compare(folder, cases):
     needed((TOOLS / "datacontract/requirements.txt").exists(), "datacontract-cli", "datacontract")
-
-    def run(cases):
-        file = tmp_path / "orders.odcs.yaml"
-        expected = write_contract(idle_server, file, cases)
-        assert our_verdicts(idle_server, file, expected) == expected
+    file = folder / "orders.odcs.yaml"
+    with in_thread(folder / "data", workers=False, check_time=200) as lake:
+        expected = write_contract(lake, file, cases)
+        assert our_verdicts(lake, file, expected) == expected
         return expected, their_verdicts(file)
-
-    return run
 
 
 @pytest.mark.parametrize("cases", [AT_APPLY, AFTER_APPLY], ids=["values", "time_and_warnings"])
-def test_the_verdicts_agree(compare, cases):
-    ours, theirs = compare(cases)
+def test_the_verdicts_agree(tmp_path, cases):
+    ours, theirs = compare(tmp_path, cases)
     assert theirs == ours
 
 
-def test_each_documented_difference_is_one(compare):
-    ours, theirs = compare(DIFFERENT)
+def test_each_documented_difference_is_one(tmp_path):
+    ours, theirs = compare(tmp_path, DIFFERENT)
     assert theirs == {table: "failed" if verdict == "passed" else "passed" for table, verdict in ours.items()}
     section = (ROOT / "docs/reference/odcs.md").read_text().partition("## Differences")[2]
     rows = [line for line in section.splitlines() if line.startswith("| ")][1:]

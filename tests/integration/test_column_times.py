@@ -20,7 +20,7 @@ def ago(seconds):
 
 
 def rows(*times, arrow_type=TIMESTAMP):
-    return pa.table({"id": range(len(times)), "at": pa.array(times, arrow_type)})
+    return pa.table({"id": pa.arange(0, len(times)), "at": pa.array(times, arrow_type)})
 
 
 def create(lake, first):

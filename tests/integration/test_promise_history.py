@@ -63,9 +63,11 @@ def test_every_surface_gives_the_time_in_breach_and_the_share_kept(lake):
 
     assert lake.cli("refresh-system").status == 0
     states(lake)
-    with lake.duckdb() as duck:
-        query = "SELECT table_name, epoch(ended_at - started_at) FROM lake.system.promise_history WHERE state = 'breached'"
-        assert duck.sql(query).fetchall() == [("sales.orders", close_to(2 * DAY))]
+    (breach,) = (
+        lake.catalog.load_table("system.promise_history").scan("state = 'breached'").to_arrow().to_pylist()
+    )
+    seconds = (breach["ended_at"] - breach["started_at"]).total_seconds()
+    assert (breach["table_name"], seconds) == ("sales.orders", close_to(2 * DAY))
 
 
 def test_a_promise_that_ends_keeps_its_history_for_the_audit_retention(lake):

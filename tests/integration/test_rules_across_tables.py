@@ -79,4 +79,4 @@ def test_the_other_table_is_read_with_the_rights_of_whoever_applied_the_file(tmp
         assert "you lack 'read' on crm.customers" in producer.cli("contract", "check", "orders").out
 
         root.apply(**ACROSS[rule])
-        assert states(root) == {rule: "kept"}
+        assert states(root, 3601) == {rule: "kept"}

@@ -44,7 +44,7 @@ def test_a_duplicate_is_refused_within_a_batch_and_against_the_table(lake):
     for ids in ((3, 3), (3, 2)):
         with refused():
             table.append(with_ids(*ids))
-    (latest, _) = lake.cli("refusal", "list", "--json").json
+    (latest,) = lake.cli("refusal", "list", "--json").json
     assert [
         row["values"]["id"]
         for row in lake.cli("refusal", "show", latest["id"], "--rows", "--json").json["rows"]

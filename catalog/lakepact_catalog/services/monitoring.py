@@ -39,10 +39,11 @@ class ContractMonitor:
     checker: DataChecker
     inputs: RuleInputs
 
-    def check_data(self, warehouse: Warehouse, name: Identifier) -> None:
+    def check_data(self, warehouse: Warehouse, name: Identifier) -> bool:
+        """Returns False if a promise is left unproven."""
         record = self.tables.lookup(warehouse, name)
         if record is None or record.kind != "table":
-            return
+            return True
         table = self.tables.metadata_file(warehouse, record).table
         files = self.tables.file_reader(warehouse, record.id)
         baseline = baseline_of(self.log.database, record, table)
@@ -55,6 +56,7 @@ class ContractMonitor:
                 found += self._check_whole_table(warehouse, record, table, stored, promises, budget)
                 findings |= {(stored.id, finding.key): finding for finding in found}
         record_findings(self.log, warehouse, record, table.main_id, "data", findings)
+        return all(finding.state != "unproven" for finding in findings.values())
 
     def _check_whole_table(
         self,

@@ -16,6 +16,9 @@ _GUESS_CHARACTERS = (
     300_000  # once a file's queries have cost this much parsing, no further dialect is guessed
 )
 _GUESSES = ("spark", "trino", "snowflake", "bigquery", "postgres", "tsql", "mysql", "oracle")
+_BIGQUERY_NAME = re.compile(
+    r"`[\w-]+(\.[\w-]+)+`"
+)  # other dialects would read it as one name with dots in it
 
 # The placeholders of ODCS and of datacontract-cli. Each is swapped for a plain name while the query is parsed.
 _OBJECT, _PROPERTY, _SCHEMA, _CATALOG = (
@@ -64,6 +67,8 @@ def translate(query: str, path: Identifier, builder: TablePromisesBuilder) -> Tr
         raise UnrunnableQueryError("{property} is within a list or a map, and so is not a column")
     scope = builder.scope
     guesses = _GUESSES if scope.sql_characters < _GUESS_CHARACTERS else ()
+    if _BIGQUERY_NAME.search(text):
+        guesses = ("bigquery", *guesses)
     errors = []
     for dialect in dict.fromkeys((*scope.servers.dialects, "duckdb", *guesses)):
         scope.sql_characters += len(text)

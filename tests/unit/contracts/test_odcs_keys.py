@@ -106,7 +106,9 @@ ENFORCED = {
         }.items()
     },
     "An option": {
-        **dict.fromkeys(["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"], ("", "2")),
+        **dict.fromkeys(
+            ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"], ("", "2")
+        ),
         **dict.fromkeys(["minLength", "maxLength", "minItems", "maxItems", "dimensions"], ("", "2")),
         **dict.fromkeys(["minProperties", "maxProperties"], ("", "2")),
         "pattern": ("", "x"),
@@ -205,7 +207,9 @@ def unenforced(contract):
 
 def cases(table):
     return [
-        pytest.param(place, key, *case, id=f"{place}: {key}") for place in table for key, case in table[place].items()
+        pytest.param(place, key, *case, id=f"{place}: {key}")
+        for place in table
+        for key, case in table[place].items()
     ]
 
 

@@ -184,6 +184,19 @@ def test_real_world_contracts_pass_lint(file):
     assert ran.status == 0, ran.err
 
 
+@pytest.mark.skipif(not PUBLIC.exists(), reason="the public samples are not next to the checkout")
+def test_few_clauses_of_real_world_contracts_are_not_enforced():
+    """Another engine's checks and the terms that no catalog can see count on neither side."""
+    unseen = ("schedule", "price", "roles", "generalAvailability", "endOfSupport", "endOfLife", "alerts to")
+    clauses = [
+        clause
+        for file in PUBLIC.glob("*.yaml")
+        for clause in parse_contract(file.read_bytes()).contract.clauses
+        if not clause.text.startswith(("custom check", *unseen))
+    ]
+    assert sum(clause.enforcement == Enforcement.NONE for clause in clauses) <= 0.03 * len(clauses)
+
+
 @pytest.mark.parametrize(
     ("values", "message"),
     [

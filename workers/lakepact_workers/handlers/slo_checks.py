@@ -3,7 +3,7 @@
 import zlib
 from dataclasses import dataclass
 
-from sqlalchemy import Column, Double, ForeignKey, Table, select, update
+from sqlalchemy import Column, Connection, Double, ForeignKey, Table, select, update
 
 from lakepact_catalog.commit.change_summary import DATA_KINDS, SCHEMA_KINDS
 from lakepact_catalog.model.records import Warehouse
@@ -20,6 +20,9 @@ from lakepact_workers.queue.jobs import Job
 DATA_JOB_KIND = "check"
 FRESHNESS_JOB_KIND = "freshness"
 _DATA_LANES = 4  # a data check reads a whole table, so only a few run at once
+_UNAWAITED = "unawaited "  # in front of the key of a check that triggers need not wait for
+_RETRY_SECONDS = 3600
+_RETRY_FACTOR = 100  # a check that gives no answer takes at most a hundredth of a lane's time
 
 watched = Table(
     "watched",
@@ -64,13 +67,12 @@ def on_events(batch: EventBatch) -> None:
         batch.connection, batch.warehouse, (data_changed | reshaped) - to_check, "data"
     )
     for name in sorted(to_check):
-        _schedule_data_check(batch, name)
-    # A promise's history starts with its first check. This data has passed at its commit, so the job has a key of
-    # its own, for which no trigger waits.
+        _schedule_data_check(batch.connection, batch.warehouse, name, batch.now)
+    # A promise's history starts with its first check, though this data has passed at its commit.
     for name in sorted(
         contracts.governed(batch.connection, batch.warehouse, (first_rows | newly_named) - to_check)
     ):
-        _schedule_data_check(batch, name, key_prefix="first ")
+        _schedule_data_check(batch.connection, batch.warehouse, name, batch.now, _UNAWAITED)
     if data_changed or newly_named or reshaped:
         _recheck_freshness(batch, data_changed | reshaped, newly_named)
 
@@ -82,9 +84,15 @@ class SloChecker:
     monitor: ContractMonitor
 
     def check_data(self, warehouse: Warehouse, job: Job) -> None:
-        self.monitor.check_data(warehouse, tuple(job.payload["name"]))
+        """What is unproven is tried again, since a grant, a plug-in or the storage may come back without a commit."""
+        name = tuple(job.payload["name"])
+        start = self.monitor.log.clock()
+        is_settled = self.monitor.check_data(warehouse, name)
+        end = self.monitor.log.clock()
         with self.database.write() as connection:
-            jobs.finish(connection, job)
+            if jobs.finish(connection, job) and not is_settled:
+                due = end + max(_RETRY_SECONDS, _RETRY_FACTOR * (end - start))
+                _schedule_data_check(connection, warehouse, name, due, _UNAWAITED)
 
     def check_freshness(self, warehouse: Warehouse, job: Job) -> None:
         name = tuple(job.payload["name"])
@@ -106,12 +114,12 @@ class SloChecker:
             jobs.finish(connection, job, next_check)
 
 
-def _schedule_data_check(batch: EventBatch, name: Identifier, key_prefix: str = "") -> None:
-    key = table_key(batch.warehouse, name)
+def _schedule_data_check(
+    connection: Connection, warehouse: Warehouse, name: Identifier, due: float, key_prefix: str = ""
+) -> None:
+    key = table_key(warehouse, name)
     lane = f"{DATA_JOB_KIND} {zlib.crc32(key.encode()) % _DATA_LANES}"
-    jobs.schedule_by(
-        batch.connection, batch.warehouse.id, DATA_JOB_KIND, key_prefix + key, {"name": name}, batch.now, lane
-    )
+    jobs.schedule_by(connection, warehouse.id, DATA_JOB_KIND, key_prefix + key, {"name": name}, due, lane)
 
 
 def _start_watching(batch: EventBatch, name: Identifier, since: float) -> None:
