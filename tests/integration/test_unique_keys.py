@@ -216,3 +216,14 @@ def test_a_breach_lasts_until_its_duplicates_are_gone(idle_server):
         assert states(lake) == {"duplicate-values": "breached"}
     table.delete("id = 2")
     assert states(lake) == {"duplicate-values": "kept"}
+
+
+def test_a_duplicate_among_the_rows_that_quarantine_lets_through_is_refused(sqlite_server):
+    lake = sqlite_server
+    table = create(lake, 1)
+    promised = f"{UNIQUE}\n- {{name: amount, logicalTypeOptions: {{minimum: 0}}}}"
+    lake.apply(promised, sla=terms(uniqueness="commit", onViolation="quarantine"))
+    with refused():
+        table.append(orders(2, -1))
+    table.append(orders(-1, 2))
+    assert amounts(lake) == [1, 2]

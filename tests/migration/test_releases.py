@@ -7,9 +7,10 @@ from datetime import UTC, datetime
 import httpx
 import pyarrow as pa
 import pytest
+from pyiceberg.exceptions import ForbiddenError
 from standardwebhooks import Webhook
 
-from tests.support import lakes
+from tests.support import lakes, orders
 from tests.support.brokers import broker_of
 from tests.support.lakes import Process, TestServer, command, ok, violated_rules, without
 from tests.support.receivers import SECRET
@@ -249,3 +250,32 @@ def test_an_earlier_releases_consumer_gets_every_event_after_a_backup_is_loaded(
         for _ in range(8):
             lake.write()
         consumer.gets(lake.events())
+
+
+def test_a_stored_contract_keeps_its_meaning_until_its_file_is_applied_again(release, tmp_path):
+    settings = settings_for(f"sqlite:///{tmp_path}/old.db", tmp_path)
+    promised = """
+    - {name: id, unique: true, quality: [{metric: nullValues, mustBe: 0, severity: warning}]}
+    - {name: note, physicalType: varchar(2)}
+    """
+    with release.server(**settings) as server:
+        orders.create(server.lake, 1)
+        server.lake.apply(promised)
+        server.lake.step("sign", consumer="finance")
+        eventually(lambda: ok(server.lake.manage("GET", "contracts/orders"))["checks"])
+    with lakes.in_thread(**settings, workers=False) as lake:
+        history = ok(lake.manage("GET", "contracts/orders/promises"))["promises"]
+        assert {(each["rule"], each["state"]) for each in history} >= {("duplicate-values", "kept")}
+        table = lake.catalog.load_table(orders.NAME)
+        no_id = pa.table([[None], [1.0], ["n"]], schema=orders.SCHEMA)
+        with pytest.raises(ForbiddenError, match="null-values"):
+            table.append(no_id)
+        table.append(orders.orders(2, first=2, note="long"))
+
+        assert "value-too-long" in lakes.error(lake.try_apply(promised), 409)
+        table.delete("id = 2")
+        assert "earlier release" in " ".join(lake.apply(promised)["warnings"])
+        assert lake.events("contract.deprecated") == []
+        table.append(no_id)
+        with pytest.raises(ForbiddenError, match="value-too-long"):
+            table.append(orders.orders(2, first=2, note="long"))

@@ -66,7 +66,7 @@ def translate(query: str, path: Identifier, builder: TablePromisesBuilder) -> Tr
     if _PROPERTY in text and path in builder.repeated:
         raise UnrunnableQueryError("{property} is within a list or a map, and so is not a column")
     scope = builder.scope
-    guesses = _GUESSES if scope.sql_characters < _GUESS_CHARACTERS else ()
+    guesses: tuple[str, ...] = _GUESSES if scope.sql_characters < _GUESS_CHARACTERS else ()
     if _BIGQUERY_NAME.search(text):
         guesses = ("bigquery", *guesses)
     errors = []

@@ -270,8 +270,8 @@ def _require_member(
     if path not in builder.columns:
         path = builder.path_of(path) if column.path not in builder.repeated else path
     if path not in builder.columns and not is_struct:
-        reason = "only the members of a struct can be required"
-        builder.unenforced(name, UnenforcedTerm("requires", name.text(), column.path), reason)
+        with _or_unenforced(name, column.path, builder):
+            add_promise(name, ValuePromise("property-missing", column.path, (name.text(),)), column, builder)
         return
     if path not in builder.columns:
         builder.clause(name, path, "exists")

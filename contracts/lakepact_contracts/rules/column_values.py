@@ -1,11 +1,13 @@
 """Tests the values in an Arrow array against a condition, without rounding integers or decimals."""
 
 import math
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
 from functools import reduce
 from typing import Any
 
+import orjson
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -55,12 +57,35 @@ class ColumnValues:
         return ColumnValues(_LENGTH_FUNCTIONS[self.iceberg_type](self.array), "long")
 
     def member_counts(self) -> "ColumnValues":
-        """Counts each map's entries, or each struct's members that are not null."""
+        """Counts the keys of each map or JSON text, or each struct's members that are not null."""
+        if self.iceberg_type == "string":
+            return ColumnValues(pa.array(map(len, self._json_objects()), pa.int64()), "long")
         if self.iceberg_type == "map":
             offsets = parquet.offsets(self.array)
             return ColumnValues(pc.subtract(offsets[1:], offsets[:-1]), "long")
         present = (member.is_valid().cast(pa.int64()) for member in self.array.flatten())
         return ColumnValues(reduce(pc.add, present, pa.repeat(0, len(self.array))), "long")
+
+    def has_member(self, name: str) -> Mask:
+        if self.iceberg_type == "string":
+            return Mask(pa.array((name in found for found in self._json_objects()), pa.bool_()))
+        if self.iceberg_type == "map":
+            if not pa.types.is_string(key_type := self.array.type.key_type) and not pa.types.is_large_string(
+                key_type
+            ):
+                return self.constant(False)
+            return Mask(pc.map_lookup(self.array, pa.scalar(name, key_type), "all").is_valid())
+        index = self.array.type.get_field_index(name)
+        return self.constant(False) if index < 0 else Mask(self.array.field(index).is_valid())
+
+    def _json_objects(self) -> Iterator[dict[str, Any]]:
+        """Text that is not a JSON object has no members."""
+        for text in self.array.to_pylist():
+            try:
+                value = orjson.loads(text or "")
+            except orjson.JSONDecodeError:
+                value = None
+            yield value if isinstance(value, dict) else {}
 
     def constant(self, value: bool) -> Mask:
         return Mask(pa.repeat(value, len(self.array)))

@@ -32,11 +32,13 @@ class SqlColumn:
         function = "octet_length" if self.iceberg_type == "binary" else "length"
         return SqlColumn(f"{function}({self})", "long")
 
-    def member_count(self) -> "SqlColumn":
+    def member_names(self) -> "SqlColumn":
         if self.iceberg_type == "map":
-            return SqlColumn(f"cardinality({self})", "long")
+            return SqlColumn(f"map_keys({self})::VARCHAR[]", "list")
+        if self.iceberg_type == "string":
+            return SqlColumn(f"if(json_valid({self}), list_distinct(json_keys({self})), [])", "list")
         # A merge patch leaves out the members that are null.
-        return SqlColumn(f"length(json_keys(json_merge_patch('{{}}', to_json({self}))))", "long")
+        return SqlColumn(f"json_keys(json_merge_patch('{{}}', to_json({self})))", "list")
 
     def is_in(self, choices: list[Any]) -> str:
         return f"{self} IN ({', '.join(map(self.literal, choices))})" if choices else "false"

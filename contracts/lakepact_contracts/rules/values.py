@@ -12,7 +12,7 @@ from lakepact_contracts.model import ColumnPromise, ValuePromise
 from lakepact_contracts.rules import formats
 from lakepact_contracts.rules.base import Proof, ValueRule
 from lakepact_contracts.rules.registry import register
-from lakepact_contracts.rules.sql_text import SqlColumn
+from lakepact_contracts.rules.sql_text import SqlColumn, quote_text
 from lakepact_iceberg.metadata.literals import literal
 from lakepact_iceberg.metadata.values import FLOATS, ROUNDING_ERROR
 
@@ -327,17 +327,16 @@ class RepeatedItems(ValueRule):
 
 
 class _MemberCountRule(_LimitRule):
-    """A limit on the entries of a map, or on the members of a struct that are not null."""
+    """A limit on the keys of a map or of JSON text, or on the members of a struct that are not null."""
 
     def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
         return super().failing(values.member_counts(), promise, arguments)
 
     def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
-        return f"{column} IS NOT NULL AND {super().sql_condition(column.member_count(), promise, arguments)}"
+        return f"{column} IS NOT NULL AND {super().sql_condition(column.member_names().length(), promise, arguments)}"
 
     def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
-        if iceberg_type not in ("struct", "map"):
-            raise ValueError(f"a number of properties does not apply to type {iceberg_type}")
+        _require_object("a number of properties", iceberg_type)
         return [int(promise.arguments[0])]
 
     def is_at_least_as_strict(self, new: ValuePromise, old: ValuePromise, column: ColumnPromise) -> bool:
@@ -360,6 +359,33 @@ class TooManyProperties(_MemberCountRule):
 
     def describe(self, promise: ValuePromise) -> str:
         return f"objects with more than {promise.arguments[0]} properties"
+
+
+@register
+class PropertyMissing(ValueRule):
+    """The argument is a key that a map or JSON text must have. A described struct's members are columns instead."""
+
+    name = "property-missing"
+
+    def describe(self, promise: ValuePromise) -> str:
+        return f"objects without the property {promise.arguments[0]!r}"
+
+    def failing(self, values: ColumnValues, promise: ValuePromise, arguments: list[Any]) -> Mask:
+        return ~values.has_member(arguments[0])
+
+    def sql_condition(self, column: SqlColumn, promise: ValuePromise, arguments: list[Any]) -> str:
+        return (
+            f"{column} IS NOT NULL AND NOT list_contains({column.member_names()}, {quote_text(arguments[0])})"
+        )
+
+    def typed_arguments(self, promise: ValuePromise, iceberg_type: str) -> list[Any]:
+        _require_object("a required property", iceberg_type)
+        return list(promise.arguments)
+
+
+def _require_object(subject: str, iceberg_type: str) -> None:
+    if iceberg_type not in ("struct", "map", "string"):
+        raise ValueError(f"{subject} does not apply to type {iceberg_type}")
 
 
 def _require_number(subject: str, iceberg_type: str) -> None:

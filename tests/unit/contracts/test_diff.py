@@ -34,12 +34,52 @@ def among(values):
         (nulls("mustBeLessThan: 10"), nulls("mustBeLessThan: 5")),
         (nulls("mustBeLessThan: 10, unit: percent"), nulls("mustBe: 0")),
         (among("a, b"), among("a")),
+        (nulls("mustBe: 0, severity: warning"), nulls("mustBe: 0")),
+        (v(), v("relationships: [{to: customers.id}]")),
+        (v(), v("quality: [{type: custom, engine: soda, implementation: x}]")),
+        (v(), v("logicalTypeOptions: {distanceMetric: cosine}")),
     ],
 )
 def test_a_stronger_promise_is_an_addition_and_a_weaker_one_breaks(weaker, stronger):
     weak, strong = parse_contract(contract(weaker)).contract, parse_contract(contract(stronger)).contract
     assert diff.needed_bump(diff.differences(weak, strong)) == "minor"
     assert diff.needed_bump(diff.differences(strong, weak)) == "major"
+
+
+@pytest.mark.parametrize(
+    ("name", "weaker", "stronger"),
+    [
+        ("availability", "99%", "99.9%"),
+        ("timeToRepair", "2d", "4h"),
+        ("endOfLife", "2030-01-01", "2031-01-01"),
+        ("maxDeletedPercent", 50, 10),
+        ("appendOnly", "false", "true"),
+        ("uniqueness", "after", "commit"),
+        ("freshness", "2d, element: v", "1d, element: v"),
+    ],
+)
+def test_a_service_level_is_ranked_whether_or_not_it_is_enforced(name, weaker, stronger):
+    weak, strong = (
+        parsed_contract(v("unique: true"), sla=terms(**{name: value})) for value in (weaker, stronger)
+    )
+    assert diff.needed_bump(diff.differences(weak, strong)) == "minor"
+    assert diff.needed_bump(diff.differences(strong, weak)) == "major"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaks"),
+    [
+        ({"sla": terms(timeOfAvailability="'08:00'")}, {"sla": terms(timeOfAvailability="'07:00'")}, True),
+        ({"price": "{priceAmount: 1}"}, {"price": "{priceAmount: 2}"}, False),
+        ({"quality": "[{type: text, description: a}]"}, {"quality": "[{type: text, description: b}]"}, False),
+    ],
+)
+def test_diff_lists_a_change_to_a_clause_that_is_not_enforced(tmp_path, old, new, breaks):
+    (tmp_path / "old.yaml").write_text(contract(**old))
+    (tmp_path / "new.yaml").write_text(contract(**new, version="2.0.0"))
+    ran = command("contract", "diff", tmp_path / "old.yaml", tmp_path / "new.yaml")
+    assert "not enforced" in ran.out
+    assert ran.status == breaks
 
 
 def test_diff_classifies_each_change_and_checks_the_version(tmp_path):

@@ -151,6 +151,14 @@ CASES = {
         failing=[[("a", 1), ("b", None)]],
         described_as="objects with more than 1 properties",
     ),
+    "property-missing": Case(
+        promise="physicalType: json, logicalTypeOptions: {required: [a]}",
+        stricter="physicalType: json, logicalTypeOptions: {required: [a, b]}",
+        iceberg_type="string",
+        passing=['{"a": null}', '{"b": 1, "a": 2}', None],
+        failing=['{"A": 1}', '{"b": {"a": 1}}', '["a"]', '{"a"', ""],
+        described_as="objects without the property 'a'",
+    ),
 }
 
 
@@ -208,3 +216,18 @@ def test_multiples_agree_with_exact_arithmetic(step, numbers):
         bound = BoundPromise.of(promise, new_table(schema(field(1, "v", iceberg_type))))
         values = pa.array(list(map(convert, numbers)), arrow_type(iceberg_type))
         assert from_rows.count(bound, values) == expected
+
+
+@pytest.mark.parametrize("option", ["required: [a]", "minProperties: 1"])
+@pytest.mark.parametrize(
+    ("iceberg_type", "passing", "failing"),
+    [
+        ("string", '{"a": 1}', "[1]"),
+        (COUNTS, [("a", None)], []),
+        (schema(field(2, "a")), {"a": 1}, {"a": None}),
+    ],
+)
+def test_an_object_may_be_json_text_or_a_map_or_a_struct(option, iceberg_type, passing, failing):
+    (promise,) = table_promises(column(f"physicalType: json, logicalTypeOptions: {{{option}}}")).values
+    bound = BoundPromise.of(promise, new_table(schema(field(1, "v", iceberg_type))))
+    assert from_rows.count(bound, pa.array([passing, None, failing], arrow_type(iceberg_type))) == 1
