@@ -1,0 +1,77 @@
+"""A 10,000-row append with rising keys under `uniqueness: commit`, to a table of 1 million rows and to one of 10."""
+
+import statistics
+import time
+from operator import truediv
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyiceberg.exceptions import ForbiddenError
+
+from benchmarks import sides
+from tests.support.lakes import Process
+from tests.support.orders import terms
+
+SIZES = (1_000_000, 10_000_000)
+BATCH, ROUNDS, APPENDS = 10_000, 5, 5
+
+
+def rows(first, count):
+    ids = pa.arange(first, first + count)
+    return pa.table(
+        {"id": ids, "amount": pc.random(count), "note": pc.bit_wise_and(ids, 1023).cast(pa.string())}
+    )
+
+
+class Growing:
+    """A table that was loaded by appends of `per_file` rows, each with its own manifest and snapshot."""
+
+    def __init__(self, lake, size, per_file):
+        self.lake, self.size, self.name = lake, size, f"bench.t{size}_{per_file}"
+        catalog = lake.pyiceberg()
+        catalog._session.hooks["response"].append(self._time_request)
+        catalog.create_namespace_if_not_exists("bench")
+        self.table = catalog.create_table(self.name, rows(0, 1).schema)
+        for first in range(0, size, per_file):
+            self.table.append(rows(first, per_file))
+
+    def _time_request(self, response, **_):
+        self.request_seconds = response.elapsed.total_seconds()
+
+    def promise(self):
+        sla = terms(uniqueness="commit", unprovenData="refuse")
+        self.lake.apply("- {name: id, unique: true}", self.name, sla=sla, id=self.name)
+        try:
+            self.table.append(rows(self.size // 2, 1))
+        except ForbiddenError:
+            return
+        raise AssertionError("a duplicate key landed")
+
+    def append(self):
+        """Returns the time of the whole append, and of its commit request."""
+        batch = rows(self.size, BATCH)
+        self.size += BATCH
+        began = time.perf_counter()
+        self.table.append(batch)
+        return time.perf_counter() - began, self.request_seconds
+
+
+def compare(tables, *labels):
+    rounds = [[[table.append() for _ in range(APPENDS)] for table in tables] for _ in range(ROUNDS + 1)][1:]
+    for part, what in enumerate(("the append", "its commit")):
+        small, large = (
+            [statistics.median(times[part] for times in each[side]) for each in rounds] for side in (0, 1)
+        )
+        medians = (f"{statistics.median(times) * 1000:.1f} ms" for times in (small, large))
+        sides.row(*labels, what, *medians, sides.spread(list(map(truediv, large, small))))
+
+
+def run(postgres):
+    sides.heading("Rows in a file", "Contract", "Timed", "1 million rows", "10 million rows", "Ratio")
+    with Process(database_url=postgres.database(), workers=False, system_warehouse="none") as server:
+        for per_file in (100_000, BATCH):
+            tables = [Growing(server.lake, size, per_file) for size in SIZES]
+            compare(tables, f"{per_file:,}", "none")
+            for table in tables:
+                table.promise()
+            compare(tables, f"{per_file:,}", "`uniqueness: commit`")
