@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from pyiceberg.exceptions import ForbiddenError
 
 from benchmarks import sides
+from tests.support.appends import append_each
 from tests.support.lakes import Process
 from tests.support.orders import terms
 
@@ -24,16 +25,16 @@ def rows(first, count):
 
 
 class Growing:
-    """A table that was loaded by appends of `per_file` rows, each with its own manifest and snapshot."""
+    """A table that was loaded by appends of `per_file` rows, each with its own manifest. Five snapshots are left."""
 
-    def __init__(self, lake, size, per_file):
-        self.lake, self.size, self.name = lake, size, f"bench.t{size}_{per_file}"
+    def __init__(self, lake, name, size, per_file):
+        self.lake, self.name, self.size = lake, name, size
         catalog = lake.pyiceberg()
         catalog._session.hooks["response"].append(self._time_request)
         catalog.create_namespace_if_not_exists("bench")
         self.table = catalog.create_table(self.name, rows(0, 1).schema)
-        for first in range(0, size, per_file):
-            self.table.append(rows(first, per_file))
+        append_each(lake, self.name, (rows(first, per_file) for first in range(0, size, per_file)))
+        self.table.refresh()
 
     def _time_request(self, response, **_):
         self.request_seconds = response.elapsed.total_seconds()
@@ -67,11 +68,13 @@ def compare(tables, *labels):
 
 
 def run(postgres):
-    sides.heading("Rows in a file", "Contract", "Timed", "1 million rows", "10 million rows", "Ratio")
+    sides.heading("Rows in a file", "`uniqueness`", "Timed", "1 million rows", "10 million rows", "Ratio")
     with Process(database_url=postgres.database(), workers=False, system_warehouse="none") as server:
         for per_file in (100_000, BATCH):
-            tables = [Growing(server.lake, size, per_file) for size in SIZES]
-            compare(tables, f"{per_file:,}", "none")
-            for table in tables:
-                table.promise()
-            compare(tables, f"{per_file:,}", "`uniqueness: commit`")
+            for term in ("none", "commit"):
+                tables = [
+                    Growing(server.lake, f"bench.{term}_{size}_{per_file}", size, per_file) for size in SIZES
+                ]
+                for table in tables if term == "commit" else ():
+                    table.promise()
+                compare(tables, f"{per_file:,}", term)

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import operator
+import re
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
@@ -26,6 +27,11 @@ _COMPARE = {
     "<": operator.lt,
     "<=": operator.le,
 }
+
+_CLOCK = re.compile(
+    r"\b((get_)?current_(local)?(date|time)|localtime|(now|today|age|ago|transaction_timestamp)\s*\()",
+    re.IGNORECASE,
+)
 
 
 def _added(default: Any) -> Any:
@@ -169,6 +175,11 @@ class SqlPromise:
     def __str__(self) -> str:
         return f"({' '.join(self.query.split())}) {self.limit}"
 
+    @property
+    def reads_the_clock(self) -> bool:
+        """Its result can then change without a commit."""
+        return bool(_CLOCK.search(self.translated or self.query))
+
 
 @dataclass(frozen=True, slots=True)
 class ReferencePromise:
@@ -210,7 +221,8 @@ class AgePromise:
     timezone: str = "UTC"  # of values that have none
 
     def __str__(self) -> str:
-        return f"the {self.of} value is at most {format_duration(self.seconds)} old"
+        zone = "" if self.timezone == "UTC" else f" in {self.timezone}"
+        return f"the {self.of} value is at most {format_duration(self.seconds)} old{zone}"
 
 
 @dataclass(frozen=True, slots=True)

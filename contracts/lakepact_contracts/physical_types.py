@@ -67,15 +67,18 @@ _SPELLINGS = {
     )
     for spelling in spellings.split(",")
 }
-# The formats of the integer types that Iceberg has no equal of. TINYINT is signed in some engines and not in others.
+# The formats of the integer types that Iceberg has no equal of.
 _RANGES = {
     spelling: number_format
     for number_format, spellings in (
         ("i8", "byteint"),
+        ("tinyint", "tinyint,byte"),
+        ("i24", "mediumint"),
+        ("u24", "mediumint unsigned"),
         ("i16", "smallint,int2,int16,short,smallserial,serial2"),
         ("u8", "uint8,utinyint,tinyint unsigned"),
         ("u16", "uint16,usmallint,smallint unsigned"),
-        ("u32", "uint32,uinteger,int unsigned,integer unsigned,mediumint unsigned,fixed32"),
+        ("u32", "uint32,uinteger,int unsigned,integer unsigned,fixed32"),
         ("u64", "uint64,ubigint,bigint unsigned,fixed64"),
     )
     for spelling in spellings.split(",")

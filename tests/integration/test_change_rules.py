@@ -124,5 +124,9 @@ def test_a_batch_far_from_the_usual_size_lands_with_a_warning(sqlite_server):
         table.append(orders(*range(size)))
         warned += [size for rule in advised(lake) if rule == "unusual-batch-size"]
     assert warned == [200, 2]
+    with lake.duckdb() as duck:
+        duck.execute("UPDATE lake.sales.orders SET note = 'changed'")
+    assert advised(lake) == []
+    table.refresh()
     table.delete("id = 1")
     assert advised(lake) == []

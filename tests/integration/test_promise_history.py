@@ -49,6 +49,7 @@ def test_every_surface_gives_the_time_in_breach_and_the_share_kept(lake):
     assert (promise["kept_seconds"], promise["breached_seconds"]) == (close_to(8 * DAY), close_to(2 * DAY))
     assert promise["kept_share"] == pytest.approx(0.8, abs=0.001)
 
+    assert len(history(lake, days=99_999_999)) == 1
     (recent,) = Client(lake.url).contracts.promises("orders", days=3)
     assert (recent.kept_seconds, recent.breached_seconds) == (close_to(2 * DAY), close_to(DAY))
     assert "66.6" in lake.cli("contract", "promises", "orders", "--days", 3).out

@@ -52,7 +52,7 @@ def enforcement(lake):
 
 def test_the_example_is_unproven_until_it_is_installed_and_then_checks_the_table(idle_server, install):
     lake = idle_server
-    rule = snippets("docs/guides/rule-plugins.md", "Install it and use it", lake)[1].replace("card", "note")
+    rule = snippets("docs/guides/rule-plugins.md", "Install it and use it", lake)[1].replace("card", "NOTE")
     table = create(lake)
     table.append(orders(1, note="4539 1488-0343 6467"))
     assert "no plug-in named 'luhn' is installed" in lake.apply(rule)["warnings"][0]

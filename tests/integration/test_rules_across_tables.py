@@ -50,6 +50,8 @@ def test_queries_of_other_tools_and_dialects_run(idle_server):
         "SELECT COUNTIF(SAFE_DIVIDE(amount, 1) < 0) FROM `project.sales.orders`",
         "SELECT count(*) FROM (SELECT TOP 9 [amount] FROM [sales].[orders]) t WHERE ISNULL([amount], 0) < 0",
         "SELECT count(*) FROM {model} WHERE IFF(NVL(amount, 0) < 0, TRUE, FALSE)",
+        "SELECT count(*) FROM {object} WHERE CAST(amount AS STRING) RLIKE chr(45)",
+        "SELECT count(*) FROM {object} WHERE DATEDIFF(day, current_date, current_date) > amount",
         "WITH orders AS (FROM sales.orders WHERE amount < 0) SELECT count(*) FROM orders",
     ]
     lake = idle_server
@@ -80,3 +82,28 @@ def test_the_other_table_is_read_with_the_rights_of_whoever_applied_the_file(tmp
 
         root.apply(**ACROSS[rule])
         assert states(root, 3601) == {rule: "kept"}
+
+
+def test_a_key_in_text_is_compared_as_text_and_a_lost_column_is_named(idle_server):
+    lake = idle_server
+    table, customers = create(lake), create(lake, 1, name="crm.customers")
+    lake.apply("- {name: note, relationships: [{to: crm.customers.id}]}")
+    table.append(orders(1, note="1"))
+    assert states(lake) == {"reference-missing": "kept"}
+    customers.update_schema().rename_column("id", "key").commit()
+    assert "crm.customers has no column 'id'" in lake.cli("contract", "check", "orders").out
+    customers.update_schema().rename_column("key", "id").commit()
+    for note in ("1.4", "abc"):
+        table.append(orders(1, note=note))
+    assert "Found: 2." in lake.cli("contract", "check", "orders").out
+
+
+@pytest.mark.parametrize(("condition", "checks"), [("GETDATE() < DATE ''2000-01-01''", 2), ("amount < 0", 1)])
+def test_a_query_that_reads_the_clock_is_run_again_without_a_commit(idle_server, condition, checks):
+    create(idle_server, 1)
+    idle_server.apply("- {name: id}", quality=sql(f"SELECT count(*) FROM orders WHERE {condition}"))
+    times = set()
+    for seconds in (0, 3601):
+        assert states(idle_server, seconds) == {"sql-rule": "kept"}
+        times |= {check["at"] for check in idle_server.manage("GET", "contracts/orders").json()["checks"]}
+    assert len(times) == checks

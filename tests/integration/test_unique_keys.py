@@ -227,3 +227,17 @@ def test_a_duplicate_among_the_rows_that_quarantine_lets_through_is_refused(sqli
         table.append(orders(2, -1))
     table.append(orders(-1, 2))
     assert amounts(lake) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "keys", [[{"a": 1, "b": None}, {"a": 1, "b": 2}], [[1, 2], [2, 1]]], ids=["struct", "list"]
+)
+def test_a_key_may_be_nested(sqlite_server, keys):
+    rows = pa.table({"id": [*keys, None, None]})
+    sqlite_server.catalog.create_namespace("sales")
+    table = sqlite_server.catalog.create_table(NAME, rows.schema)
+    sqlite_server.apply(UNIQUE, sla=terms(uniqueness="commit", unprovenData="refuse"))
+    table.append(rows[:1])
+    table.append(rows[1:])
+    with refused():
+        table.append(rows[:1])

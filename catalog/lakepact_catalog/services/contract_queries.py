@@ -140,7 +140,7 @@ class ContractQueryService:
     ) -> PromiseHistoryList:
         warehouse, stored = self._find(caller, warehouse_name, contract_id)
         now = self.log.clock()
-        since = now - days * DAY
+        since = max(0, now - days * DAY)
         with self.log.database.read() as connection:
             totals = check_history.totals(connection, since, now, MAX_PROMISES, stored.id)
             rows = check_history.latest(connection, stored.id, since, MAX_PERIODS)

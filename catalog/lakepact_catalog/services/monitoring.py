@@ -40,7 +40,7 @@ class ContractMonitor:
     inputs: RuleInputs
 
     def check_data(self, warehouse: Warehouse, name: Identifier) -> bool:
-        """Returns False if a promise is left unproven."""
+        """Returns False if a result may change without a commit: it is unproven, or its query reads the clock."""
         record = self.tables.lookup(warehouse, name)
         if record is None or record.kind != "table":
             return True
@@ -48,15 +48,17 @@ class ContractMonitor:
         files = self.tables.file_reader(warehouse, record.id)
         baseline = baseline_of(self.log.database, record, table)
         findings: Findings = {}
+        reads_the_clock = False
         for stored, promises in self._in_force(warehouse, record):
             if promises.about_data and table.main:
+                reads_the_clock |= any(query.reads_the_clock for query in promises.queries)
                 budget = Budget(MAX_BYTES, MAX_SECONDS)
                 results = self.checker.check_current(files, promises, baseline, table, budget)
                 found = [_data_finding(stored.state.contract.id, result) for result in results]
                 found += self._check_whole_table(warehouse, record, table, stored, promises, budget)
                 findings |= {(stored.id, finding.key): finding for finding in found}
         record_findings(self.log, warehouse, record, table.main_id, "data", findings)
-        return all(finding.state != "unproven" for finding in findings.values())
+        return not reads_the_clock and all(finding.state != "unproven" for finding in findings.values())
 
     def _check_whole_table(
         self,

@@ -145,8 +145,9 @@ def _batch_sizes(snapshots: Iterator[Json]) -> Iterator[int]:
         summary = snapshot.get("summary") or {}
         added = summary_count(snapshot, "added-records")
         is_append = summary.get("operation") == "append" and (added or "flink.job-id" not in summary)
-        is_load = summary.get("replace-partitions") == "true" or added > summary_count(
-            snapshot, "deleted-records"
+        removed = summary_count(snapshot, "deleted-records") + summary_count(
+            snapshot, "added-position-deletes"
         )
+        is_load = summary.get("replace-partitions") == "true" or added > removed
         if is_append or (summary.get("operation") == "overwrite" and is_load):
             yield added

@@ -29,10 +29,12 @@ from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
 def key_identity(key: UniquePromise, promises: TablePromises, table: Table) -> str:
     """Two versions of a table give the same text if a data file has the same keys in both."""
-    columns = [renames.find(table, path, promises) for path in key.paths]
+    paths = [column.path for path in key.paths if (column := renames.find(table, path, promises))]
     parts = [
-        column and (column.id, column.initial_default, sorted(table.mapped_names(column)))
-        for column in columns
+        (column.id, column.initial_default, sorted(table.mapped_names(column)))
+        for path in paths
+        for column in table.columns.values()
+        if column.path[: len(path)] == path
     ]
     return repr((table.uuid, parts))
 

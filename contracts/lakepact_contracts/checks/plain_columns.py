@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lakepact_common.json_types import Json
-from lakepact_contracts.rules.column_values import as_key
+from lakepact_contracts.rules.column_values import as_group_key
 from lakepact_iceberg.io.budget import Budget, InconclusiveError
-from lakepact_iceberg.metadata.schemas import NESTED, column_ancestors
+from lakepact_iceberg.metadata.schemas import column_ancestors
 from lakepact_iceberg.metadata.table import Column, Table
 from lakepact_iceberg.scan import projection
 from lakepact_iceberg.scan.changes import RowsOnlyIn
@@ -18,11 +18,11 @@ _JOIN_ROWS = 1 << 20
 
 
 class PlainColumns:
-    """The values are in the form of `as_key`."""
+    """The values are in the form of `as_group_key`."""
 
     def __init__(self, table: Table, columns: Sequence[Column]) -> None:
         for column in columns:
-            if column.repeated or column.type in NESTED or projection.is_opaque(column.type):
+            if column.repeated or projection.is_opaque(column.type):
                 raise InconclusiveError(f"column {column.name!r} does not have one plain value in each row")
         self.columns = columns
         self.names = [f"column_{index}" for index in range(len(columns))]
@@ -37,7 +37,7 @@ class PlainColumns:
             array = by_id[top_id]
             for name in column.path[1:]:
                 array = pc.struct_field(array, [array.type.get_field_index(name)])
-            selected.append(as_key(array))
+            selected.append(as_group_key(array))
         return pa.table(selected, names=self.names)
 
     def batches(self, side: RowsOnlyIn) -> Iterator[Any]:

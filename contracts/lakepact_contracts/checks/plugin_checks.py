@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from lakepact_common.names import fold_case, format_name
@@ -20,17 +21,20 @@ def run(snapshot: SnapshotFiles, promises: TablePromises, limits: QueryLimits) -
     table = format_name(promises.name)
     installed = plugins.installed()
     runnable = [check for check in promises.custom if fold_case(check.engine) in installed]
+    named = local_copy.as_promised(snapshot.table, promises)
     answers: dict[CustomPromise, bool | float | str] = {}
     with tempfile.TemporaryDirectory(prefix="lakepact-check-") as folder:
         file = Path(folder, "table.parquet")
         try:
             if runnable:
-                list(
-                    local_copy.export(snapshot, None, file, local_copy.as_promised(snapshot.table, promises))
-                )
+                list(local_copy.export(snapshot, None, file, named))
             for check in runnable:
                 seconds = min(limits.seconds, snapshot.budget.seconds_left)
-                answers[check] = _call(installed[fold_case(check.engine)].value, check, table, file, seconds)
+                column = named.column(check.path) if check.path else None  # it may be in another case
+                spelled = replace(check, path=column.path) if column else check
+                answers[check] = _call(
+                    installed[fold_case(check.engine)].value, spelled, table, file, seconds
+                )
         except NO_ANSWER as reason:
             answers = dict.fromkeys(runnable, explain(reason))
     return [_result(check, answers.get(check), table) for check in promises.custom]

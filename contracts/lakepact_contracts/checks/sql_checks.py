@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name
 from lakepact_contracts import renames
@@ -15,6 +16,7 @@ from lakepact_contracts.model import ReferencePromise, SqlPromise, TablePromises
 from lakepact_contracts.rules import RuleViolation
 from lakepact_contracts.rules.data import DuplicateValues, ReferenceMissing, SqlRule
 from lakepact_contracts.rules.sql_text import quote_name
+from lakepact_iceberg.io.budget import InconclusiveError
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
@@ -45,10 +47,12 @@ def run(
         copies = _Copies(Path(folder), snapshot, promises, open_table)
         for others, rules in groups.items():
             try:
-                other_files = [copies.of(name)[0] for name in others]
-                file, rows = copies.of(promises.name)
+                other_copies = [copies.of(name) for name in others]
+                file, rows, table = copies.of(promises.name)
                 in_time = replace(limits, seconds=min(limits.seconds, snapshot.budget.seconds_left))
-                queries = [_to_sql(rule, promises) for rule in rules]
+                tables = [table, *(copy.table for copy in other_copies)]
+                queries = [_to_sql(rule, tables) for rule in rules]
+                other_files = [copy.file for copy in other_copies]
                 answers = run_queries(
                     file, promises.name, promises.alias, queries, in_time, others=other_files
                 )
@@ -65,6 +69,12 @@ def run(
     ]
 
 
+class _Copy(NamedTuple):
+    file: Path
+    rows: int
+    table: Table  # with the file's names for the columns
+
+
 class _Copies:
     """Local copies of the tables that one table's rules read. Each has only the columns that they may need."""
 
@@ -75,10 +85,9 @@ class _Copies:
         self._snapshot = snapshot
         self._promises = promises
         self._open_table = open_table
-        self._made: dict[Identifier, tuple[Path, int]] = {}
+        self._made: dict[Identifier, _Copy] = {}
 
-    def of(self, name: Identifier) -> tuple[Path, int]:
-        """Returns the file, and its number of rows."""
+    def of(self, name: Identifier) -> _Copy:
         key = fold_path(name)
         if key not in self._made:
             is_own = key == fold_path(self._promises.name)
@@ -87,10 +96,11 @@ class _Copies:
             else:
                 snapshot, named = self._snapshot, local_copy.as_promised(self._snapshot.table, self._promises)
             file = self._folder / f"table{len(self._made)}.parquet"
-            self._made[key] = (
-                file,
-                max(local_copy.export(snapshot, self._columns(key, is_own), file, named), default=0),
-            )
+            columns = self._columns(key, is_own)
+            if columns and not any(named.column((column,)) for column in columns):
+                raise InconclusiveError(f"{format_name(name)} has no column {min(columns)!r}")
+            rows = max(local_copy.export(snapshot, columns, file, named), default=0)
+            self._made[key] = _Copy(file, rows, named)
         return self._made[key]
 
     def _columns(self, key: Identifier, is_own: bool) -> set[str] | None:
@@ -112,23 +122,36 @@ def _other_tables(rule: _Rule, promises: TablePromises) -> tuple[Identifier, ...
     return rule.tables if isinstance(rule, SqlPromise) else ()
 
 
-def _to_sql(rule: _Rule, promises: TablePromises) -> str:
+def _query_text(rule: SqlPromise) -> str:
+    column = quote_name(rule.path)
+    return _PLACEHOLDER.sub(
+        lambda match: VIEW if match[1] else other_view(match[2]) if match[2] else column,
+        rule.translated or rule.query,
+    )
+
+
+def _to_sql(rule: _Rule, tables: list[Table]) -> str:
+    """`tables` are the rule's own table, and then the others that it reads."""
     if isinstance(rule, SqlPromise):
-        column = quote_name(rule.path)
-        return _PLACEHOLDER.sub(
-            lambda match: VIEW if match[1] else other_view(match[2]) if match[2] else column,
-            rule.translated or rule.query,
-        )
+        return _query_text(rule)
     keys = [f"own.{quote_name(path)}" for path in rule.paths]
     present = " AND ".join(f"{key} IS NOT NULL" for key in keys)  # as in SQL, a null equals nothing
     if isinstance(rule, ReferencePromise):
-        other = other_view(1) if _other_tables(rule, promises) else VIEW
+        other = other_view(1) if tables[1:] else VIEW
         equal = " AND ".join(
-            f"{key} = other.{quote_name(path)}" for key, path in zip(keys, rule.targets, strict=True)
+            _equal(tables[0], path, tables[-1], target)
+            for path, target in zip(rule.paths, rule.targets, strict=True)
         )
         return f"SELECT count(*) FROM {VIEW} own ANTI JOIN {other} other ON {equal} WHERE {present}"
     groups = f"SELECT count(*) AS n FROM {VIEW} own WHERE {present} GROUP BY {', '.join(keys)}"
     return f"SELECT coalesce(sum(n - 1), 0) FROM ({groups})"
+
+
+def _equal(own: Table, path: Identifier, other: Table, target: Identifier) -> str:
+    """DuckDB would convert text to the other type, so that '1.4' equals 1, and 'abc' is an error."""
+    types = {column.type for column in (own.column(path), other.column(target)) if column}
+    cast = "::VARCHAR" if "string" in types and "uuid" not in types else ""
+    return f"own.{quote_name(path)}{cast} = other.{quote_name(target)}{cast}"
 
 
 def _result(rule: _Rule, answer: float | str, rows: int, promises: TablePromises) -> CheckResult:
@@ -146,7 +169,7 @@ def _result(rule: _Rule, answer: float | str, rows: int, promises: TablePromises
         cannot_run = isinstance(answer, InvalidQuery)
         violation = unproven(name, path, promise, table, f"it cannot run: {answer}" if cannot_run else answer)
         return CheckResult(promise, None, violation, warns=limit.warns, cannot_run=cannot_run)
-    is_count = not isinstance(rule, SqlPromise) or _is_count(_to_sql(rule, promises))
+    is_count = not isinstance(rule, SqlPromise) or _is_count(_query_text(rule))
     detail = (
         f"Found: {answer:,.15g}."
         if is_count

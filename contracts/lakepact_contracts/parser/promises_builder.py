@@ -122,6 +122,10 @@ class TablePromisesBuilder:
     def promise(self, node: Node, promise: Promise) -> None:
         self._promises.setdefault(promise, node)
 
+    @property
+    def has_strict_key(self) -> bool:
+        return any(key.limit.forbids_any for key in self._all(UniquePromise))
+
     def add_tags(self, node: Node, path: Identifier) -> None:
         with self.diagnostics.collecting("warning"):
             tags = [f"classification={node['classification'].word()}"] if node["classification"] else []

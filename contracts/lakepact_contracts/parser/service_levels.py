@@ -68,6 +68,9 @@ def elements(element: Node, scope: ContractScope) -> list[tuple[TablePromisesBui
             owners = [table for table in scope.tables if table.path_of(parts[start:]) in table.columns]
             if len(owners) == 1 and match is None:
                 match = owners[0], owners[0].path_of(parts[start:])
+                if start:
+                    message = f"{parts[0]!r} is not in the schema, so it is taken for {owners[0].alias!r}"
+                    owners[0].diagnostics.warn(element, message, "Name a schema object.")
         if match is None:
             raise element.error(
                 f"{text.strip()!r} is not in the schema", "Name a schema object, or leave it out."

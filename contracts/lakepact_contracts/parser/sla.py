@@ -64,6 +64,9 @@ def _term_named(node: Node, name: str) -> str | None:
 
 def _read_lakepact_term(node: Node, term: str, builders: list[TablePromisesBuilder]) -> None:
     key, value, text = _parse_term(node, term)
+    if term == "uniqueness" and value and builders and not any(table.has_strict_key for table in builders):
+        message = "uniqueness: commit refuses nothing, because there is no key"
+        builders[0].diagnostics.warn(node, message, "Mark one with `unique` or `primaryKey`.")
     for builder in builders:
         name = format_name(builder.name)
         if builder.terms.setdefault(key, value) != value:
@@ -146,6 +149,9 @@ def _parse_term(node: Node, term: str) -> tuple[str, bool | float | str | None, 
 
 def _tables_named_by(element: Node, scope: ContractScope) -> list[TablePromisesBuilder]:
     """Without `element`, a term is about every table."""
+    if element and len(scope.tables) == 1:
+        with scope.tables[0].diagnostics.collecting("warning"):
+            service_levels.elements(element, scope)
     if not element or len(scope.tables) == 1:
         return scope.tables
     return list({id(builder): builder for builder, _ in service_levels.elements(element, scope)}.values())

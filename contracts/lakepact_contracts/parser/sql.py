@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
+import duckdb
 import sqlglot
 from sqlglot import exp
 
@@ -16,9 +17,14 @@ _GUESS_CHARACTERS = (
     300_000  # once a file's queries have cost this much parsing, no further dialect is guessed
 )
 _GUESSES = ("spark", "trino", "snowflake", "bigquery", "postgres", "tsql", "mysql", "oracle")
-_BIGQUERY_NAME = re.compile(
-    r"`[\w-]+(\.[\w-]+)+`"
-)  # other dialects would read it as one name with dots in it
+# Other dialects parse these too, and read a name with dots in it, or a column named `day`.
+_HINTS = {
+    "bigquery": re.compile(r"`[\w-]+(\.[\w-]+)+`"),
+    "snowflake": re.compile(
+        r"\b(date|time|timestamp)_?(diff|add|part|trunc)\s*\(\s*(year|quarter|month|week|day|hour|minute|second)s?\s*,",
+        re.IGNORECASE,
+    ),
+}
 
 # The placeholders of ODCS and of datacontract-cli. Each is swapped for a plain name while the query is parsed.
 _OBJECT, _PROPERTY, _SCHEMA, _CATALOG = (
@@ -66,11 +72,12 @@ def translate(query: str, path: Identifier, builder: TablePromisesBuilder) -> Tr
     if _PROPERTY in text and path in builder.repeated:
         raise UnrunnableQueryError("{property} is within a list or a map, and so is not a column")
     scope = builder.scope
-    guesses: tuple[str, ...] = _GUESSES if scope.sql_characters < _GUESS_CHARACTERS else ()
-    if _BIGQUERY_NAME.search(text):
-        guesses = ("bigquery", *guesses)
+    dialects = scope.servers.dialects
+    if dialects[:1] in ((), ("duckdb",)):
+        dialects = (*(dialect for dialect, hint in _HINTS.items() if hint.search(text)), *dialects)
+    guesses = _GUESSES if scope.sql_characters < _GUESS_CHARACTERS else ()
     errors = []
-    for dialect in dict.fromkeys((*scope.servers.dialects, "duckdb", *guesses)):
+    for dialect in dict.fromkeys((*dialects, "duckdb", *guesses)):
         scope.sql_characters += len(text)
         try:
             sql, tables = _translate_from(dialect, text, builder)
@@ -119,6 +126,7 @@ def _translate_from(
     except (sqlglot.errors.SqlglotError, RecursionError, ValueError, AttributeError, TypeError, IndexError):
         # sqlglot raises the built-in errors on some malformed calls.
         raise UnrunnableQueryError("its SQL cannot be parsed") from None
+    _check_syntax(sql)
     _check_functions(query, sql)
     return sql, others
 
@@ -190,6 +198,15 @@ def _unqualify_columns(query: exp.Query, tables: list[exp.Table]) -> None:
             column.set("catalog", None)
 
 
+def _check_syntax(sql: str) -> None:
+    """sqlglot reads more as DuckDB's dialect than DuckDB does, such as `RLIKE`."""
+    try:
+        with _duckdb().cursor() as connection:
+            connection.extract_statements(sql)
+    except duckdb.Error as error:
+        raise UnrunnableQueryError(f"DuckDB cannot parse it: {str(error).splitlines()[0]}") from None
+
+
 def _check_functions(query: exp.Query, sql: str) -> None:
     for call in query.find_all(exp.Func):
         place = call.meta
@@ -199,10 +216,13 @@ def _check_functions(query: exp.Query, sql: str) -> None:
 
 
 @cache
-def _duckdb_functions() -> frozenset[str]:
-    import duckdb
+def _duckdb() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
 
-    with duckdb.connect() as connection:
+
+@cache
+def _duckdb_functions() -> frozenset[str]:
+    with _duckdb().cursor() as connection:
         query = (
             "SELECT function_name FROM duckdb_functions() UNION SELECT keyword_name FROM duckdb_keywords()"
         )

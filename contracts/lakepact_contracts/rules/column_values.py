@@ -18,6 +18,15 @@ from lakepact_iceberg.scan.projection import stored_form
 _LENGTH_FUNCTIONS = {"string": pc.utf8_length, "binary": pc.binary_length, "list": pc.list_value_length}
 
 
+def as_group_key(array: Any) -> Any:
+    """Arrow cannot group or join by a struct, a list or a map, so those become text."""
+    if pa.types.is_nested(array.type):
+        return pa.array(
+            (None if value is None else repr(value) for value in array.to_pylist()), pa.large_string()
+        )
+    return as_key(array)
+
+
 def as_key(array: Any) -> Any:
     """Converts values to a form in which those that SQL takes to be equal have the same bytes."""
     array = stored_form(array)
@@ -112,9 +121,7 @@ class ColumnValues:
     def has_repeated_items(self) -> Mask:
         items = parquet.elements(self.array)
         shape = pa.ListArray.from_arrays(parquet.offsets(self.array), pa.nulls(len(items)))
-        if pa.types.is_nested(items.type):  # Arrow cannot group by these
-            items = pa.array(map(repr, items.to_pylist()), pa.large_string())
-        pairs = pa.table({"row": pc.list_parent_indices(shape), "item": as_key(items)})
+        pairs = pa.table({"row": pc.list_parent_indices(shape), "item": as_group_key(items)})
         counts = pairs.group_by(["row", "item"], use_threads=False).aggregate([([], "count_all")])
         rows = counts["row"].filter(pc.greater(counts["count_all"], 1))
         return Mask(pc.is_in(pa.arange(0, len(self.array)), value_set=rows.combine_chunks()))

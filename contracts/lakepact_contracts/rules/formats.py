@@ -58,8 +58,9 @@ ANY_VALUE = ("password", "binary", "f64")
 
 _FLOAT_MAX = (2**24 - 1) * 2**104
 NUMBERS = {
-    **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 32, 64, 128)},
-    **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 32, 64, 128)},
+    **{f"i{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (8, 16, 24, 32, 64, 128)},
+    **{f"u{bits}": (0, 2**bits - 1) for bits in (8, 16, 24, 32, 64, 128)},
+    "tinyint": (-128, 255),  # it is signed in some engines, and not in others
     "f32": (-_FLOAT_MAX, _FLOAT_MAX),
 }
 # The spellings of OpenAPI and of NumPy.
@@ -112,6 +113,9 @@ def pattern(name: str) -> str:
 
 
 def _time_pattern(text: str) -> str:
+    """`HH:MM:SS`, and `hh` without AM or PM, are read as people mean them, and not as the JDK would."""
+    text = re.sub("(?<=:mm:)SS(?!S)", "ss", re.sub("(?<=[Hh]:)MM", "mm", text))
+    text = text if "a" in text else text.replace("hh", "HH")
     parts = []
     depth = 0
     for match in _TIME_TOKEN.finditer(text):

@@ -97,6 +97,7 @@ def test_lint_warns_where_another_tool_may_judge_otherwise(rule, warning):
         ("physicalType: char(2)", "no values longer than 2"),
         ("physicalType: array<varchar(3)>", "no values longer than 3"),
         ("physicalType: smallint", "no values outside the range of i16"),
+        ("physicalType: tinyint", "no values outside the range of tinyint"),
         ("physicalType: int unsigned", "no values outside the range of u32"),
         ("physicalType: \"enum('a','b')\"", "no values other than 'a', 'b'"),
         ("enum: [{value: a}, b]", "no values other than 'a', 'b'"),
@@ -107,3 +108,17 @@ def test_lint_warns_where_another_tool_may_judge_otherwise(rule, warning):
 def test_types_and_enums_bind_values_at_commit(keys, clause):
     clauses = parsed_contract(f"- {{name: v, {keys}}}").clauses
     assert {each.text: each.enforcement for each in clauses}[clause] == Enforcement.AT_COMMIT
+
+
+def test_uniqueness_at_commit_without_a_key_is_pointed_out():
+    sla = "[{property: uniqueness, value: commit}]"
+    assert "no key" in said(parse_contract(contract("- {name: v}", sla=sla)))
+    assert said(parse_contract(contract("- {name: v, unique: true}", sla=sla))) == ""
+
+
+@pytest.mark.parametrize("term", ["freshness, value: 1d", "appendOnly, value: true"])
+@pytest.mark.parametrize(("element", "warns"), [("orders.at", False), ("at", False), ("customers.at", True)])
+def test_an_element_in_an_unknown_object_is_pointed_out(term, element, warns):
+    result = parse_contract(contract("- {name: at}", sla=f"[{{property: {term}, element: {element}}}]"))
+    assert result.contract
+    assert ("'customers' is not in the schema" in said(result)) == warns

@@ -22,7 +22,7 @@ FRESHNESS_JOB_KIND = "freshness"
 _DATA_LANES = 4  # a data check reads a whole table, so only a few run at once
 _UNAWAITED = "unawaited "  # in front of the key of a check that triggers need not wait for
 _RETRY_SECONDS = 3600
-_RETRY_FACTOR = 100  # a check that gives no answer takes at most a hundredth of a lane's time
+_RETRY_FACTOR = 100  # a check that is repeated takes at most a hundredth of a lane's time
 
 watched = Table(
     "watched",
@@ -84,7 +84,7 @@ class SloChecker:
     monitor: ContractMonitor
 
     def check_data(self, warehouse: Warehouse, job: Job) -> None:
-        """What is unproven is tried again, since a grant, a plug-in or the storage may come back without a commit."""
+        """Time passes without a commit, and a grant, a plug-in or the storage may come back without one."""
         name = tuple(job.payload["name"])
         start = self.monitor.log.clock()
         is_settled = self.monitor.check_data(warehouse, name)
