@@ -15,6 +15,12 @@ from tests.support.orders import terms
 
 SIZES = (1_000_000, 10_000_000)
 BATCH, ROUNDS, APPENDS = 10_000, 5, 5
+CASES = (
+    (100_000, "one for each file", "commit"),
+    (BATCH, "merged", "commit"),
+    (BATCH, "one for each file", "commit"),
+    (BATCH, "one for each file", "no contract"),
+)
 
 
 def rows(first, count):
@@ -38,6 +44,10 @@ class Growing:
 
     def _time_request(self, response, **_):
         self.request_seconds = response.elapsed.total_seconds()
+
+    def merge_manifests(self):
+        assert self.lake.cli("table", "maintain", self.name, "--task", "manifests").status == 0
+        self.table.refresh()
 
     def promise(self):
         sla = terms(uniqueness="commit", unprovenData="refuse")
@@ -68,13 +78,15 @@ def compare(tables, *labels):
 
 
 def run(postgres):
-    sides.heading("Rows in a file", "`uniqueness`", "Timed", "1 million rows", "10 million rows", "Ratio")
+    sides.heading(
+        "Rows in a file", "Manifests", "`uniqueness`", "Timed", "1 million rows", "10 million rows", "Ratio"
+    )
     with Process(database_url=postgres.database(), workers=False, system_warehouse="none") as server:
-        for per_file in (100_000, BATCH):
-            for term in ("none", "commit"):
-                tables = [
-                    Growing(server.lake, f"bench.{term}_{size}_{per_file}", size, per_file) for size in SIZES
-                ]
-                for table in tables if term == "commit" else ():
+        for number, (per_file, manifests, term) in enumerate(CASES):
+            tables = [Growing(server.lake, f"bench.t{number}_{size}", size, per_file) for size in SIZES]
+            for table in tables:
+                if manifests == "merged":
+                    table.merge_manifests()
+                if term == "commit":
                     table.promise()
-                compare(tables, f"{per_file:,}", term)
+            compare(tables, f"{per_file:,}", manifests, term)

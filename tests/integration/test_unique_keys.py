@@ -152,6 +152,8 @@ def test_files_outside_the_new_keys_bounds_are_not_opened(idle_server):
     lose_files(table)
     table.append(with_ids(9, 21))
     assert was_proven(idle_server)
+    with refused():
+        table.append(with_ids(15, 15))
     table.append(with_ids(15))
     assert not was_proven(idle_server)
 

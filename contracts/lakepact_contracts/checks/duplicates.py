@@ -62,9 +62,12 @@ def check(
     path = key.paths[0] if len(key.paths) == 1 else ()
     comparison = _KeyComparison(checker.cache, columns, earlier, snapshot)
     try:
-        repeats = comparison.repeated_keys()
-        surplus = _total(pc.subtract(repeats["rows"], 1))
-        new = comparison.count_new(repeats) if surplus else 0
+        # Duplicates among the new rows may settle it, however much the older rows would take to read.
+        for with_older_rows in (False, True):
+            repeats = comparison.repeated_keys(with_older_rows)
+            surplus = _total(pc.subtract(repeats["rows"], 1))
+            if new := comparison.count_new(repeats) if surplus else 0:
+                break
     except NO_ANSWER as reason:
         is_rewrite = earlier is not None and is_compaction(earlier, snapshot)
         violation = unproven(DuplicateValues.name, path, str(key), name, reason, verb)
@@ -73,7 +76,9 @@ def check(
     return CheckResult(
         str(key),
         not surplus,
-        DuplicateValues.violation(path, description, f"Found: {new or surplus:,}."),
+        DuplicateValues.violation(
+            path, description, f"Found: {'' if with_older_rows else 'at least '}{new or surplus:,}."
+        ),
         key=tuple(column.path for column in columns),
         preexisting=bool(surplus) and not new,
         warns=key.limit.warns,
@@ -95,13 +100,15 @@ class _KeyComparison:
     def _key(self) -> PlainColumns:
         return PlainColumns(self._snapshot.table, self._columns)
 
-    def repeated_keys(self) -> Any:
+    @lazy
+    def _added_keys(self) -> Any:
+        counted = self._key.counted(self._key.batches(self._added), self._snapshot.budget)
+        return counted.rename_columns({"count_all": "added"})
+
+    def repeated_keys(self, with_older_rows: bool) -> Any:
         """Returns each new row's key that is in several rows, with how many `rows` that is, and how many were `added`."""
-        key = self._key
-        added = key.counted(key.batches(self._added), self._snapshot.budget).rename_columns(
-            {"count_all": "added"}
-        )
-        counts = self._with_count(added, self._older_rows(added))
+        added = self._added_keys
+        counts = self._with_count(added, self._older_rows(added) if with_older_rows else iter(()))
         rows = pc.add(counts["added"], counts["count_all"].fill_null(0))
         return counts.drop_columns("count_all").append_column("rows", rows).filter(pc.greater(rows, 1))
 

@@ -32,6 +32,9 @@ class Servers:
 
     def without_catalog(self, name: Identifier) -> Identifier:
         """Reads `catalog.namespace.table` as an engine would, unless a server says that the namespace is nested."""
+        project, _, dataset = "".join(name[:1]).partition(":")  # BigQuery also writes `project:dataset.table`
+        if dataset and fold_case(project) in self.catalogs:
+            return (dataset, *name[1:])
         is_nested = fold_path(name[:-1]) in map(fold_path, self.namespaces)
         has_catalog = len(name) > 2 and fold_case(name[0]) in self.catalogs
         return name[1:] if has_catalog and not is_nested else name

@@ -35,6 +35,7 @@ def test_an_unknown_status_binds_no_one_and_says_what_does():
     [
         ("{type: postgres, database: db, schema: sales}", "orders", "sales.orders"),
         ("{type: bigquery, project: p, dataset: sales}", "orders", "sales.orders"),
+        ("{type: bigquery, project: p}", "p:sales.orders", "sales.orders"),
         ("{type: glue, database: sales}", "orders", "sales.orders"),
         ("{type: postgres, schema: other}, {type: iceberg, namespace: sales}", "orders", "sales.orders"),
         ("{type: postgres, schema: other}", "sales.orders", "sales.orders"),
