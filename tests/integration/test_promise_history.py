@@ -91,3 +91,14 @@ def test_a_table_that_is_created_under_its_contract_has_a_history(idle_server):
     assert [(promise["rule"], promise["state"]) for promise in history(idle_server)] == [
         ("null-values", "kept")
     ]
+
+
+def test_a_breach_that_outlasts_a_rename_is_the_last_word(idle_server):
+    table = create(idle_server, 1)
+    idle_server.apply("- {id: k, name: id, unique: true}")
+    table.append(orders(1))
+    states(idle_server)
+    idle_server.apply("- {id: k, name: key, unique: true}", version="2.0.0")
+    assert states(idle_server) == {"duplicate-values": "breached"}
+    verbs = [event["type"].rpartition(".")[2] for event in idle_server.events("slo.*")]
+    assert verbs == ["breached", "recovered", "breached"]

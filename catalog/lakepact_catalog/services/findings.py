@@ -74,11 +74,14 @@ def record_findings(
             for check in check_results.pop_all(connection, record.id, kind)
             if check.finding.state in _FAILURES
         }
+        # These come first, as a promise that was reworded or whose column was renamed may fail again below.
+        for ended in (finding for key, finding in failed.items() if key not in findings):
+            emit("recovered", ended, f"This is no longer promised: {ended.promise}.")
         now = log.clock()
         is_fit = kind == "data"
         states = {}
         for (stored_id, key), finding in findings.items():
-            earlier = failed.pop((stored_id, key), None)
+            earlier = failed.get((stored_id, key))
             if earlier and finding.state == "unproven":
                 finding = replace(finding, state=earlier.state)
             is_fit &= finding.state != "breached"
@@ -90,8 +93,6 @@ def record_findings(
                 emit(finding.state, finding, finding.message)
             elif finding.state == "kept" and earlier:
                 emit("recovered", earlier, f"{name} keeps its promise again: {finding.promise}.")
-        for finding in failed.values():
-            emit("recovered", finding, f"This is no longer promised: {finding.promise}.")
         check_history.record(connection, record.id, kind, states, now)
         if is_fit:
             unverified.advance(connection, record, snapshot_id)

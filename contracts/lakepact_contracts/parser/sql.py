@@ -115,6 +115,8 @@ def _translate_from(
             for table, name in zip(references, names, strict=True):
                 _point_at(table, f"lakepact_table_{others.index(name) + 1}_" if name in others else _OBJECT)
             _unqualify_columns(query, references)
+            if dialect in builder.scope.servers.dialects:
+                _keep_integer_division(query, dialect)
             sql = query.sql("duckdb", comments=False, unsupported_level=sqlglot.ErrorLevel.RAISE)
             query = _parse(sql, "duckdb")
     except sqlglot.ParseError as error:
@@ -196,6 +198,14 @@ def _unqualify_columns(query: exp.Query, tables: list[exp.Table]) -> None:
         if column.db and fold_case(column.table) in names and fold_case(column.db) not in names:
             column.set("db", None)
             column.set("catalog", None)
+
+
+def _keep_integer_division(query: exp.Query, dialect: str) -> None:
+    """DuckDB's `//` drops the remainder only between integers, as `/` does in PostgreSQL, Trino and T-SQL."""
+    for division in reversed(list(query.find_all(exp.Div))):
+        is_numeric = dialect == "postgres" and division.find(exp.Sum)  # as the sum of a bigint is there
+        if division.args.get("typed") and not is_numeric:
+            division.replace(exp.IntDiv(this=division.left, expression=division.right))
 
 
 def _check_syntax(sql: str) -> None:

@@ -1,5 +1,6 @@
 """Contracts that were written for other tools: their statuses, servers, SQL and types."""
 
+import duckdb
 import pytest
 
 from lakepact_contracts.model import Enforcement
@@ -123,3 +124,19 @@ def test_an_element_in_an_unknown_object_is_pointed_out(term, element, warns):
     result = parse_contract(contract("- {name: at}", sla=f"[{{property: {term}, element: {element}}}]"))
     assert result.contract
     assert ("'customers' is not in the schema" in said(result)) == warns
+
+
+@pytest.mark.parametrize(
+    ("server", "expression", "result"),
+    [
+        ("postgres", "-7 / 2", -3),
+        ("postgres", "7.0 / 2", 3.5),
+        ("postgres", "sum(7::bigint) / 2", 3.5),
+        ("trino", "15 / 2 / 2", 3),
+        ("snowflake", "7 / 2", 3.5),
+    ],
+)
+def test_division_is_that_of_the_servers_dialect(server, expression, result):
+    rule = f"[{{type: sql, mustBe: 0, query: 'SELECT {expression}'}}]"
+    (query,) = table_promises(quality=rule, servers=f"[{{type: {server}}}]").queries
+    assert duckdb.connect().sql(query.translated or query.query).fetchone() == (result,)
