@@ -81,7 +81,7 @@ def run(postgres):
     sides.heading(
         "Rows in a file", "Manifests", "`uniqueness`", "Timed", "1 million rows", "10 million rows", "Ratio"
     )
-    with Process(database_url=postgres.database(), workers=False, system_warehouse="none") as server:
+    with Process(database_url=postgres.database()) as server:
         for number, (per_file, manifests, term) in enumerate(CASES):
             tables = [Growing(server.lake, f"bench.t{number}_{size}", size, per_file) for size in SIZES]
             for table in tables:
