@@ -12,8 +12,9 @@ from typing import Literal
 
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name, quote
 from lakepact_contracts import renames
-from lakepact_contracts.diff import PromiseRef, is_later, major_version, removed_promises, same_promises
+from lakepact_contracts.diff import PromiseRef, removed_promises, same_promises
 from lakepact_contracts.model import Contract
+from lakepact_contracts.version_numbers import is_later, major_version
 
 OVERRIDE_SECONDS = 3600
 

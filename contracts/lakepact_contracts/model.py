@@ -39,6 +39,11 @@ def _added(default: Any) -> Any:
     return field(default=default, repr=False, metadata={_IS_ADDED: True})
 
 
+def _only_path(paths: tuple[Identifier, ...]) -> Identifier:
+    """A key of several columns is reported on the table, and not on one of them."""
+    return paths[0] if len(paths) == 1 else ()
+
+
 class Enforcement(StrEnum):
     AT_COMMIT = "enforced at commit"
     AFTER_COMMIT = "checked after commit"
@@ -154,6 +159,10 @@ class UniquePromise:
     paths: tuple[Identifier, ...]
     limit: Threshold = Threshold()
 
+    @property
+    def path(self) -> Identifier:
+        return _only_path(self.paths)
+
     def __str__(self) -> str:
         names = ", ".join(map(format_name, self.paths))
         return (
@@ -188,6 +197,10 @@ class ReferencePromise:
     paths: tuple[Identifier, ...]
     table: Identifier
     targets: tuple[Identifier, ...]
+
+    @property
+    def path(self) -> Identifier:
+        return _only_path(self.paths)
 
     def __str__(self) -> str:
         own, other = (", ".join(map(format_name, paths)) for paths in (self.paths, self.targets))
@@ -323,10 +336,14 @@ class TablePromises:
         return [key for key in self.unique if self.unique_at_commit and key.limit.forbids_any]
 
     @property
+    def keys_after_commit(self) -> tuple[UniquePromise, ...]:
+        at_commit = set(self.keys_at_commit)
+        return tuple(key for key in self.unique if key not in at_commit)
+
+    @property
     def after_commit(self) -> list[UniquePromise | SqlPromise | ReferencePromise | CustomPromise]:
         """The promises about its rows that no commit is held to."""
-        keys = [key for key in self.unique if key not in self.keys_at_commit]
-        return [*keys, *self.queries, *self.references, *self.custom]
+        return [*self.keys_after_commit, *self.queries, *self.references, *self.custom]
 
     @property
     def other_tables(self) -> list[Identifier]:

@@ -8,9 +8,9 @@ from typing import Literal
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name
 from lakepact_contracts import renames
-from lakepact_contracts.diff import major_version
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import ColumnPromise, Contract, TablePromises
+from lakepact_contracts.version_numbers import major_version
 from lakepact_iceberg.metadata import read_only_copy
 from lakepact_iceberg.metadata.read_only_copy import ShownColumn
 from lakepact_iceberg.metadata.table import Column, Table

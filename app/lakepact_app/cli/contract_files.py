@@ -93,6 +93,7 @@ def diff(
     Exits with status 1 if the change is breaking, or if the new version number understates it.
     """
     from lakepact_contracts import diff as contract_diff
+    from lakepact_contracts import version_numbers
 
     format = Format.JSON if as_json else format
     old_reporter, new_reporter = FileReporter(old, format), FileReporter(new, format)
@@ -100,7 +101,7 @@ def diff(
     new_contract = new_reporter.require_valid(new_reporter.parse(namespace)[0])
     differences = contract_diff.differences(old_contract, new_contract)
     bump = contract_diff.needed_bump(differences)
-    version_problem = contract_diff.version_problem(old_contract.version, new_contract.version, bump)
+    version_problem = version_numbers.version_problem(old_contract.version, new_contract.version, bump)
     differences_json = list(map(asdict, differences))
     new_reporter.report_differences(differences_json, version_problem, allow_breaking)
     if format is Format.JSON:

@@ -62,9 +62,8 @@ class EnforcementResult:
     change: PendingChange
     claim: LocationClaim
     violations: list[ContractViolation] = field(default_factory=list)  # any of these refuses the commit
-    warnings: list[ContractViolation] = field(
-        default_factory=list
-    )  # of drafts, warning rules and non-binding views
+    # Those of drafts, warning rules and non-binding views.
+    warnings: list[ContractViolation] = field(default_factory=list)
     overridden: list[ContractViolation] = field(default_factory=list)
     # The ids of the contracts that a worker has to check next, by the reason. See `CommitData` for each.
     unchecked: set[str] = field(default_factory=set)
@@ -232,8 +231,8 @@ class ContractEnforcer:
         if has_later_checks and check.change.is_rebuild and not report.violations:
             # Readers keep the old table until the new one is known to be fit, so these cannot wait.
             snapshot = self.checker.snapshot_files(files, after, budget)
-            keys = tuple(key for key in promises.unique if key not in promises.keys_at_commit)
-            sql_results = sql_checks.run(snapshot, replace(promises, unique=keys), self.checker.query_limits)
+            rest = replace(promises, unique=promises.keys_after_commit)
+            sql_results = sql_checks.run(snapshot, rest, self.checker.query_limits)
             report = CheckReport([*report.results, *sql_results], report.moved)
         check.report_data(report)
         if not check.state.binding:

@@ -10,8 +10,9 @@ from lakepact_catalog.commit.pending import PendingChange, PendingRename
 from lakepact_catalog.commit.rebuilds import Claimed
 from lakepact_common.errors import BadRequestError
 from lakepact_common.names import Identifier, fold_path
+from lakepact_contracts.checks.results import NO_ANSWER
 from lakepact_contracts.model import Contract
-from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
+from lakepact_iceberg.io.budget import InconclusiveError
 from lakepact_iceberg.io.stores import MissingFileError
 
 
@@ -41,7 +42,7 @@ def divert(
             if fold_path(quarantine_table.name_for(result.change.name)) in names:
                 raise InconclusiveError("the same transaction changes the quarantine")
             splits[index] = BatchSplitter(context, enforcer.checker, result).split()
-        except (InconclusiveError, UnreadableFileError, MissingFileError, BadRequestError) as error:
+        except (*NO_ANSWER, BadRequestError) as error:
             reason = f"{error} does not exist" if isinstance(error, MissingFileError) else error
             result.note = f"The failing rows cannot be quarantined, because {reason}."
             return checked

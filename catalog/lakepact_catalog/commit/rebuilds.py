@@ -32,8 +32,9 @@ from lakepact_common.errors import ConflictError, DamagedMetadataError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
+from lakepact_contracts.checks.results import NO_ANSWER
 from lakepact_contracts.messages import format_time
-from lakepact_iceberg.io.budget import Budget, InconclusiveError, UnreadableFileError
+from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.io.stores import MissingFileError
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 from lakepact_iceberg.metadata.table import Table
@@ -46,7 +47,6 @@ CLIENT_PURGE_WARNING = (
 )
 _MAX_BYTES = 256 << 20  # for each look at the new table's manifests and deletes
 _MAX_SECONDS = 10
-_READ_ERRORS = (InconclusiveError, UnreadableFileError, MissingFileError)
 
 Claimed = tuple[PendingChange, LocationClaim]
 
@@ -341,7 +341,7 @@ def _old_locations_in_use(
     assert record.rebuild is not None
     snapshot = _snapshot_files(context, record, new, claim)
     in_use = set()
-    with suppress(*_READ_ERRORS):
+    with suppress(*NO_ANSWER):
         for manifest in snapshot.manifests:
             for folder in {file.path.rpartition("/")[0] for file in snapshot.files(manifest)}:
                 in_use |= {
@@ -355,7 +355,7 @@ def _old_locations_in_use(
 def _has_rows(context: CommitContext, record: TableRecord, table: Table, claim: LocationClaim) -> bool:
     """A table that cannot be read counts as having rows, so that the data checks report it."""
     snapshot = _snapshot_files(context, record, table, claim)
-    with suppress(*_READ_ERRORS):
+    with suppress(*NO_ANSWER):
         if not snapshot.has_deletes:
             return snapshot.rows_in_files != 0
         from lakepact_iceberg.scan.changes import RowsOnlyIn  # it imports Arrow

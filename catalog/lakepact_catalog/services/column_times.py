@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from lakepact_catalog.services.findings import PreviousFindings
+from lakepact_catalog.services.findings import RETRY_SECONDS, PreviousFindings
 from lakepact_catalog.store.check_results import CheckFinding
 from lakepact_common.durations import format_duration
 from lakepact_common.names import format_name
@@ -11,8 +11,6 @@ from lakepact_contracts.checks.results import NO_ANSWER, unproven
 from lakepact_contracts.checks.time_checks import TimeChecker
 from lakepact_contracts.model import AgePromise, DelayPromise
 from lakepact_contracts.rules.data import DataDelayed, DataLate, DataTooOld
-
-RETRY_SECONDS = 3600  # after a check that gave no answer
 
 
 def findings(

@@ -8,7 +8,7 @@ from lakepact_catalog.commit import contract_transitions
 from lakepact_catalog.services.contract_validation import ContractValidation
 from lakepact_catalog.services.contract_views import ContractPlan, ContractView
 from lakepact_common.names import format_name, quote
-from lakepact_contracts import diff
+from lakepact_contracts import diff, version_numbers
 from lakepact_contracts.diff import Difference
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
@@ -33,7 +33,7 @@ def build(
             ]
         elif before.binding and new.status == "active":
             bump = diff.needed_bump(differences)
-            version_problem = diff.version_problem(before.contract.version, new.version, bump)
+            version_problem = version_numbers.version_problem(before.contract.version, new.version, bump)
     decided_on = [before.id if before else "", new.digest(), after.pending_consumers]
     return ContractPlan(
         id=hashlib.sha256(repr(decided_on).encode()).hexdigest()[:12],

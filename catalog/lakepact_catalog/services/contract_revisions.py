@@ -9,10 +9,11 @@ from lakepact_catalog.model.records import StoredContract
 from lakepact_catalog.store import contracts
 from lakepact_catalog.store.contracts import ContractHistoryRecord
 from lakepact_common.names import Identifier, fold_path, quote
-from lakepact_contracts.diff import is_same_version, same_promises
+from lakepact_contracts.diff import same_promises
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 from lakepact_contracts.parser import parse_contract
+from lakepact_contracts.version_numbers import is_same_version
 
 RevisionStatus = Literal["in force", "waiting", "withdrawn", "superseded", "ended", "draft", "proposed"]
 

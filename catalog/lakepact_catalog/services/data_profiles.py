@@ -3,10 +3,10 @@
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts.checks import sql_checks
 from lakepact_contracts.checks.checker import DataChecker
+from lakepact_contracts.checks.results import NO_ANSWER
 from lakepact_contracts.generate import suggestions
 from lakepact_contracts.generate.from_table import DataProfile
 from lakepact_contracts.model import TablePromises, UniquePromise, ValuePromise
-from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
 from lakepact_iceberg.metadata.table import Table
 
@@ -18,7 +18,7 @@ def profile(checker: DataChecker, files: FileReader, name: Identifier, table: Ta
     notes = []
     try:
         suggested = _suggest(checker, files, name, table)
-    except (InconclusiveError, UnreadableFileError, MissingFileError) as error:
+    except NO_ANSWER as error:
         reason = f"{error} does not exist" if isinstance(error, MissingFileError) else error
         notes.append(f"No value rules are suggested, because {reason}.")
         suggested = frozenset()

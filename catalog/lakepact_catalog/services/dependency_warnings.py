@@ -13,10 +13,10 @@ from lakepact_catalog.services import view_monitoring
 from lakepact_catalog.store.view_graph import ContractedView, ViewGraph
 from lakepact_common.names import Identifier, format_name, quote
 from lakepact_contracts import alterations, renames, versioned_names
-from lakepact_contracts.diff import major_version
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract, TablePromises
 from lakepact_contracts.rules import TableChange
+from lakepact_contracts.version_numbers import major_version
 from lakepact_iceberg.metadata.table import Table
 
 

@@ -14,6 +14,7 @@ from lakepact_events.outbox.log import EventLog
 from lakepact_events.types import SloData
 from lakepact_iceberg.metadata.table import Table
 
+RETRY_SECONDS = 3600  # after a check that gave no lasting answer
 _FAILURES = ("breached", "warned")
 Findings = dict[tuple[str, str], CheckFinding]  # by the stored contract's id and the finding's key
 

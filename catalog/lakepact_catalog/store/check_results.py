@@ -40,9 +40,8 @@ class CheckFinding:
     promise: str
     state: CheckState
     message: str = ""
-    basis: str = (
-        ""  # the table and columns that it is about, if a later check may read only the rows that are new
-    )
+    # The table and columns that it is about, if a later check may read only the rows that are new.
+    basis: str = ""
 
     @property
     def key(self) -> str:

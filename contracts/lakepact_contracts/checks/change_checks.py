@@ -62,7 +62,7 @@ def _deleted_share(
     name = format_name(promises.name)
     promise = f"a commit deletes at most {percent:g}% of the rows"
     try:
-        total = 0 if _only_adds_files(earlier, snapshot) else _count_rows(earlier)
+        total = 0 if snapshot.only_adds_to(earlier) else _count_rows(earlier)
         allowed = int(total * percent / 100 + 1e-9)
         lost = _count_lost(earlier, snapshot, _key_fields(promises, snapshot.table), allowed, limits)
     except NO_ANSWER as reason:
@@ -71,11 +71,6 @@ def _deleted_share(
     description = f"Deleting at least {lost:,} of the {total:,} rows of {name}"
     violation = TooManyDeleted.violation((), description, f"Promised: at most {percent:g}% in one commit.")
     return CheckResult(promise, lost <= allowed, violation)
-
-
-def _only_adds_files(earlier: SnapshotFiles, snapshot: SnapshotFiles) -> bool:
-    old, new = set(earlier.manifests), set(snapshot.manifests)
-    return old <= new and not any(manifest.deletes for manifest in new - old)
 
 
 def _count_rows(snapshot: SnapshotFiles) -> int:
@@ -90,7 +85,7 @@ def _count_lost(
     earlier: SnapshotFiles, snapshot: SnapshotFiles, key: list[Json] | None, allowed: int, limits: QueryLimits
 ) -> int:
     """Returns a lower bound on the rows that are gone and not written back. It exceeds `allowed` if their count does."""
-    if _only_adds_files(earlier, snapshot):
+    if snapshot.only_adds_to(earlier):
         return 0
     from lakepact_contracts.checks import changed_rows  # these import Arrow
     from lakepact_iceberg.scan.changes import RowsOnlyIn
@@ -103,8 +98,7 @@ def _count_lost(
     shared = [field for field in snapshot.table.schema["fields"] if field["id"] in earlier.table.columns]
     if not shared:
         return removed.count
-    within_budget = QueryLimits(min(limits.seconds, snapshot.budget.seconds_left), limits.memory_bytes)
-    return changed_rows.came_and_went(added, removed, within_budget, key or shared)[1]
+    return changed_rows.came_and_went(added, removed, limits.within(snapshot.budget), key or shared)[1]
 
 
 def _key_fields(promises: TablePromises, table: Table) -> list[Json]:

@@ -274,10 +274,7 @@ class _TableCheck:
 
     def _removes_rows(self) -> bool:
         assert self._earlier is not None
-        changed = set(self._earlier.manifests) ^ set(self._snapshot.manifests)
-        return any(manifest.deletes for manifest in changed) or not changed.isdisjoint(
-            self._earlier.manifests
-        )
+        return not self._snapshot.only_adds_to(self._earlier)
 
     def _failed_before(self, bound: BoundPromise) -> bool:
         assert self._earlier is not None

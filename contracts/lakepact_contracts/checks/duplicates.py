@@ -59,7 +59,6 @@ def check(
     if before and before.uuid == after.uuid and ids <= before.columns.keys():
         earlier = checker.snapshot_files(store, before, budget, ids)
     name = format_name(promises.name)
-    path = key.paths[0] if len(key.paths) == 1 else ()
     comparison = _KeyComparison(checker.cache, columns, earlier, snapshot)
     try:
         # Duplicates among the new rows may settle it, however much the older rows would take to read.
@@ -70,14 +69,14 @@ def check(
                 break
     except NO_ANSWER as reason:
         is_rewrite = earlier is not None and is_compaction(earlier, snapshot)
-        violation = unproven(DuplicateValues.name, path, str(key), name, reason, verb)
+        violation = unproven(DuplicateValues.name, key.path, str(key), name, reason, verb)
         return CheckResult(str(key), None, violation, preexisting=is_rewrite, warns=key.limit.warns)
     description = f"{verb} duplicates of the key ({', '.join(map(format_name, key.paths))}) in {name}"
     return CheckResult(
         str(key),
         not surplus,
         DuplicateValues.violation(
-            path, description, f"Found: {'' if with_older_rows else 'at least '}{new or surplus:,}."
+            key.path, description, f"Found: {'' if with_older_rows else 'at least '}{new or surplus:,}."
         ),
         key=tuple(column.path for column in columns),
         preexisting=bool(surplus) and not new,
@@ -107,10 +106,13 @@ class _KeyComparison:
 
     def repeated_keys(self, with_older_rows: bool) -> Any:
         """Returns each new row's key that is in several rows, with how many `rows` that is, and how many were `added`."""
-        added = self._added_keys
-        counts = self._with_count(added, self._older_rows(added) if with_older_rows else iter(()))
-        rows = pc.add(counts["added"], counts["count_all"].fill_null(0))
-        return counts.drop_columns("count_all").append_column("rows", rows).filter(pc.greater(rows, 1))
+        keys = self._added_keys
+        rows = keys["added"]
+        if with_older_rows:
+            counts = self._with_count(keys, self._older_rows(keys))
+            keys = counts.drop_columns("count_all")
+            rows = pc.add(counts["added"], counts["count_all"].fill_null(0))
+        return keys.append_column("rows", rows).filter(pc.greater(rows, 1))
 
     def count_new(self, repeats: Any) -> int:
         """A row that takes the place of one with its key, as in an update or a compaction, is no new duplicate."""

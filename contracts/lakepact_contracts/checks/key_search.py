@@ -20,9 +20,8 @@ from lakepact_iceberg.scan.expressions import Junction, Predicate
 from lakepact_iceberg.scan.pruning import PartitionFilter
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
-MAX_PROBES = (
-    20_000  # with more values than this, partitions and Bloom filters rule out too little to be worth asking
-)
+# With more values than this, partitions and Bloom filters rule out too little to be worth asking.
+MAX_PROBES = 20_000
 
 
 class KeySearch:

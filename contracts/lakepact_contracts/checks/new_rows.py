@@ -7,8 +7,9 @@ from cachetools import LRUCache
 
 from lakepact_common.json_types import Json
 from lakepact_contracts.checks.checker import DataChecker
-from lakepact_iceberg.io.budget import Budget, InconclusiveError, UnreadableFileError
-from lakepact_iceberg.io.stores import FileReader, MissingFileError
+from lakepact_contracts.checks.results import NO_ANSWER
+from lakepact_iceberg.io.budget import Budget, InconclusiveError
+from lakepact_iceberg.io.stores import FileReader
 from lakepact_iceberg.manifest.manifests import ContentFile
 from lakepact_iceberg.metadata.table import Table, summary_count
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
@@ -69,7 +70,7 @@ class NewRows:
                 return _results[key]
         try:
             has_new_rows = self._inspect(snapshot)
-        except (InconclusiveError, UnreadableFileError, MissingFileError):
+        except NO_ANSWER:
             has_new_rows = None
         with _lock:
             _results[key] = has_new_rows

@@ -29,7 +29,7 @@ def run(snapshot: SnapshotFiles, promises: TablePromises, limits: QueryLimits) -
             if runnable:
                 list(local_copy.export(snapshot, None, file, named))
             for check in runnable:
-                seconds = min(limits.seconds, snapshot.budget.seconds_left)
+                seconds = limits.within(snapshot.budget).seconds
                 column = named.column(check.path) if check.path else None  # it may be in another case
                 spelled = replace(check, path=column.path) if column else check
                 answers[check] = _call(

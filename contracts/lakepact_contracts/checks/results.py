@@ -8,7 +8,7 @@ from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_contracts.checks.bound_promise import BoundPromise
 from lakepact_contracts.rules import RuleViolation
-from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
+from lakepact_iceberg.io.budget import Budget, InconclusiveError, UnreadableFileError
 from lakepact_iceberg.io.stores import MissingFileError
 
 NO_ANSWER = (InconclusiveError, UnreadableFileError, MissingFileError)
@@ -47,6 +47,9 @@ class QueryLimits:
 
     seconds: float = 60
     memory_bytes: int = 512 << 20
+
+    def within(self, budget: Budget) -> "QueryLimits":
+        return QueryLimits(min(self.seconds, budget.seconds_left), self.memory_bytes)
 
 
 def explain(reason: Exception | str) -> str:

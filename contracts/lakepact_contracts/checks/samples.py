@@ -12,10 +12,9 @@ from lakepact_common.errors import CatalogError
 from lakepact_common.names import format_name
 from lakepact_contracts.checks.bound_promise import null_count_ids
 from lakepact_contracts.checks.checker import DataChecker
-from lakepact_contracts.checks.results import CheckResult
+from lakepact_contracts.checks.results import NO_ANSWER, CheckResult
 from lakepact_contracts.model import TablePromises
-from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
-from lakepact_iceberg.io.stores import FileReader, MissingFileError
+from lakepact_iceberg.io.stores import FileReader
 from lakepact_iceberg.metadata.table import Table
 
 MAX_ROWS = 100
@@ -57,7 +56,7 @@ def collect(
     ]
     sample: dict[tuple[str, int], SampleRow] = {}
     size = 0
-    with suppress(InconclusiveError, UnreadableFileError, MissingFileError, CatalogError):
+    with suppress(*NO_ANSWER, CatalogError):
         while sources and len(sample) < MAX_ROWS and size < MAX_BYTES:
             rule, column, source = sources.popleft()
             if (row := next(source, None)) is None:

@@ -49,7 +49,7 @@ def run(
             try:
                 other_copies = [copies.of(name) for name in others]
                 file, rows, table = copies.of(promises.name)
-                in_time = replace(limits, seconds=min(limits.seconds, snapshot.budget.seconds_left))
+                in_time = limits.within(snapshot.budget)
                 tables = [table, *(copy.table for copy in other_copies)]
                 queries = [_to_sql(rule, tables) for rule in rules]
                 other_files = [copy.file for copy in other_copies]
@@ -156,14 +156,13 @@ def _equal(own: Table, path: Identifier, other: Table, target: Identifier) -> st
 
 def _result(rule: _Rule, answer: float | str, rows: int, promises: TablePromises) -> CheckResult:
     table = format_name(promises.name)
+    path = rule.path
     limit = Threshold() if isinstance(rule, ReferencePromise) else rule.limit
     if isinstance(rule, SqlPromise):
         name = SqlRule.name
-        path = rule.path
         promise = f"{format_name(path)}: {rule}" if path else str(rule)
     else:
         name = DuplicateValues.name if isinstance(rule, UniquePromise) else ReferenceMissing.name
-        path = rule.paths[0] if len(rule.paths) == 1 else ()
         promise = str(rule)
     if isinstance(answer, str):
         cannot_run = isinstance(answer, InvalidQuery)

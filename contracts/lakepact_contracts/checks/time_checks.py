@@ -107,12 +107,10 @@ class _ExtremeSearch:
     def find(self, target: float) -> tuple[bool, float]:
         """Returns True and a number above the target that some value reaches, or False and one that none exceeds."""
         snapshot = self._snapshot
-        highs = {
-            manifest: self._signed(column_ranges.of_manifest(self._cache, snapshot, manifest, self._column))[
-                1
-            ]
-            for manifest in (part.manifest for part in snapshot.everything())
-        }
+        highs = {}
+        for part in snapshot.everything():
+            bounds = column_ranges.of_manifest(self._cache, snapshot, part.manifest, self._column)
+            _, highs[part.manifest] = self._signed(bounds)
         ceiling = -math.inf
         for manifest in sorted(highs, key=highs.__getitem__, reverse=True):
             if highs[manifest] <= target:

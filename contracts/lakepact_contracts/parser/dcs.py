@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from lakepact_common.yaml_nodes import MAX_DEPTH, Node
-from lakepact_contracts.model import Clause, Enforcement, UnenforcedTerm
+from lakepact_contracts.model import UnenforcedTerm
 from lakepact_contracts.parser.diagnostics import Diagnostics, content
 from lakepact_contracts.parser.service_levels import DELAY
 
@@ -48,10 +48,7 @@ def to_odcs(root: Node, diagnostics: Diagnostics) -> Node:
     )
     if root["quality"]:
         term = UnenforcedTerm("quality", content(root["quality"]))
-        diagnostics.terms.append(term)
-        diagnostics.clauses.append(
-            Clause(root["quality"].line, "", "", "quality", Enforcement.NONE, "another engine runs it")
-        )
+        diagnostics.unenforced(root["quality"], term, "another engine runs it", "quality")
     return _mapping(
         root,
         apiVersion="v3.1.0",

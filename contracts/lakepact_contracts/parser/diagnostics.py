@@ -41,9 +41,10 @@ class Diagnostics:
     def warn(self, node: Node, message: str, suggestion: str = "") -> None:
         self._add(Problem("warning", node.line, message, suggestion))
 
-    def unenforced(self, node: Node, term: UnenforcedTerm, reason: str) -> None:
+    def unenforced(self, node: Node, term: UnenforcedTerm, reason: str, text: str = "") -> None:
+        """`text` is shown in place of a term whose value is too long to be of use."""
         self.terms.append(term)
-        self.clauses.append(Clause(node.line, "", "", str(term), Enforcement.NONE, reason))
+        self.clauses.append(Clause(node.line, "", "", text or str(term), Enforcement.NONE, reason))
 
     @contextmanager
     def collecting(self, severity: Literal["error", "warning"] = "error") -> Iterator[None]:

@@ -52,10 +52,7 @@ def contract(root: Node, namespace: Identifier, diagnostics: Diagnostics) -> Con
     for key in ("roles", "price"):
         if root[key]:
             term = UnenforcedTerm(key, content(root[key]), is_promise=False)
-            diagnostics.terms.append(term)
-            diagnostics.clauses.append(
-                Clause(root[key].line, "", "", key, Enforcement.NONE, "information only")
-            )
+            diagnostics.unenforced(root[key], term, "information only", key)
     tables = tuple(builder.finish() for builder in scope.tables)
     clauses = tuple(sorted(diagnostics.clauses, key=lambda clause: clause.line))
     terms = tuple(dict.fromkeys(diagnostics.terms))

@@ -79,9 +79,8 @@ class TablePromisesBuilder:
     columns: dict[Identifier, ColumnPromise] = field(default_factory=dict)
     repeated: set[Identifier] = field(default_factory=set)  # the columns within lists and maps
     timezones: dict[Identifier, str] = field(default_factory=dict)
-    relationships: list[tuple[Node, Identifier]] = field(
-        default_factory=list
-    )  # read once all tables are known
+    # These are read once all tables are known.
+    relationships: list[tuple[Node, Identifier]] = field(default_factory=list)
     tags: dict[tuple[Identifier, str], None] = field(default_factory=dict)
     terms: dict[str, Any] = field(default_factory=dict)
     _promises: dict[Promise, Node] = field(default_factory=dict)
@@ -167,8 +166,6 @@ def _describe(promise: Promise) -> tuple[Identifier, str]:
             return promise.path, describe_promise(promise)
         case Threshold():
             return (), f"row count {promise}"
-        case UniquePromise() | ReferencePromise():
-            return promise.paths[0] if len(promise.paths) == 1 else (), str(promise)
         case DelayPromise():
             return (), str(promise)
     return promise.path, str(promise)

@@ -13,9 +13,8 @@ from lakepact_contracts.parser.promises_builder import TablePromisesBuilder
 from lakepact_contracts.sql_tables import is_common_table_expression
 
 MAX_TABLES = 16  # that one query reads
-_GUESS_CHARACTERS = (
-    300_000  # once a file's queries have cost this much parsing, no further dialect is guessed
-)
+# Once a file's queries have cost this much parsing, no further dialect is guessed.
+_GUESS_CHARACTERS = 300_000
 _GUESSES = ("spark", "trino", "snowflake", "bigquery", "postgres", "tsql", "mysql", "oracle")
 # Other dialects parse these too, and read a name with dots in it, or a column named `day`.
 _HINTS = {

@@ -127,9 +127,10 @@ def read(node: Node, column: ColumnPromise, builder: TablePromisesBuilder) -> No
             )
     for option, read_rules in _lenient_options(node):
         with _or_unenforced(option, column.path, builder):
-            for rule, arguments in read_rules(option, column):
+            rules = read_rules(option, column)
+            for rule, arguments in rules:
                 add_promise(option, ValuePromise(rule, column.path, arguments), column, builder)
-            if read_rules is _format_rules and not read_rules(option, column):
+            if read_rules is _format_rules and not rules:
                 builder.clause(
                     option, column.path, f"format {option.word()}", reason="every value of the type has it"
                 )

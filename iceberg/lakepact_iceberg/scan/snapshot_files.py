@@ -83,6 +83,11 @@ class SnapshotFiles:
 
         return unshared(self, other) != unshared(other, self)
 
+    def only_adds_to(self, earlier: "SnapshotFiles") -> bool:
+        """Returns True if it keeps all of the earlier manifests and adds no delete file, so that no row is gone."""
+        old, new = set(earlier.manifests), set(self.manifests)
+        return old <= new and not any(manifest.deletes for manifest in new - old)
+
     def everything(self) -> list[ManifestSlice]:
         return [ManifestSlice(manifest) for manifest in self.manifests if not manifest.deletes]
 

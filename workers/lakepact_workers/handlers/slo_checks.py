@@ -7,6 +7,7 @@ from sqlalchemy import Column, Connection, Double, ForeignKey, Table, select, up
 
 from lakepact_catalog.commit.change_summary import DATA_KINDS, SCHEMA_KINDS
 from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.services.findings import RETRY_SECONDS
 from lakepact_catalog.services.monitoring import ContractMonitor
 from lakepact_catalog.store import check_results, contracts, tables
 from lakepact_catalog.store.tables import TableStore
@@ -21,7 +22,6 @@ DATA_JOB_KIND = "check"
 FRESHNESS_JOB_KIND = "freshness"
 _DATA_LANES = 4  # a data check reads a whole table, so only a few run at once
 _UNAWAITED = "unawaited "  # in front of the key of a check that triggers need not wait for
-_RETRY_SECONDS = 3600
 _RETRY_FACTOR = 100  # a check that is repeated takes at most a hundredth of a lane's time
 
 watched = Table(
@@ -91,7 +91,7 @@ class SloChecker:
         end = self.monitor.log.clock()
         with self.database.write() as connection:
             if jobs.finish(connection, job) and not is_settled:
-                due = end + max(_RETRY_SECONDS, _RETRY_FACTOR * (end - start))
+                due = end + max(RETRY_SECONDS, _RETRY_FACTOR * (end - start))
                 _schedule_data_check(connection, warehouse, name, due, _UNAWAITED)
 
     def check_freshness(self, warehouse: Warehouse, job: Job) -> None:

@@ -9,9 +9,9 @@ from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.errors import BadRequestError, DamagedMetadataError
 from lakepact_contracts.checks.checker import DataChecker
+from lakepact_contracts.checks.results import NO_ANSWER
 from lakepact_events.types import Change
-from lakepact_iceberg.io.budget import Budget, InconclusiveError, UnreadableFileError
-from lakepact_iceberg.io.stores import MissingFileError
+from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.table import Table
 from lakepact_workers.handlers.trigger_progress import Rewrite
 
@@ -34,9 +34,7 @@ class RewriteMeter:
     def _compare(self, warehouse: Warehouse, record: TableRecord, rewrite: Rewrite) -> int:
         from lakepact_contracts.checks import changed_rows  # it imports Arrow
 
-        with suppress(
-            InconclusiveError, UnreadableFileError, MissingFileError, DamagedMetadataError, BadRequestError
-        ):
+        with suppress(*NO_ANSWER, DamagedMetadataError, BadRequestError):
             table = self.tables.metadata_file(warehouse, record).table
             ids = (rewrite.previous_snapshot_id, rewrite.snapshot_id)
             if all(snapshot_id is None or table.snapshot(snapshot_id) for snapshot_id in ids):
