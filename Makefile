@@ -50,7 +50,7 @@ soak: | $(UV)
 	CI=true LAKEPACT_TEST_LONG=1 $(RUN) pytest -s --timeout 0 tests/soak tests/integration/test_parsers.py
 
 bench: | $(UV)
-	.ci/install services engines
+	.ci/install services engines peers
 	$(RUN) --group conformance python -m benchmarks
 
 .tools/uv/bin/uv:

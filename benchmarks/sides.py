@@ -11,8 +11,8 @@ from tests.support.lakes import Process, TestServer, command, ok
 from tests.support.services import ROOT, Program, classpath
 
 
-def spread(ratios):
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+def spread(ratios, digits=2):
+    return f"{statistics.median(ratios):.{digits}f} ({min(ratios):.{digits}f} to {max(ratios):.{digits}f})"
 
 
 def heading(*heads):

@@ -51,6 +51,7 @@ from lakepact_catalog.services.trino import TrinoService
 from lakepact_catalog.services.usage import UsageService
 from lakepact_catalog.services.view_monitoring import ViewMonitor
 from lakepact_catalog.services.warehouses import WarehouseService
+from lakepact_catalog.store.file_counts import StoredCounts
 from lakepact_catalog.store.table_versions import VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
@@ -123,6 +124,7 @@ class Container:
             int(settings.check_mib * 2**20),
             settings.check_time,
             QueryLimits(settings.query_time, settings.query_mib << 20),
+            StoredCounts(log),
         )
         self.rule_inputs = RuleInputs(self.access, self.tables, self.checker)
         self.locks = TableLocks()

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 from pyiceberg.exceptions import ForbiddenError
 
-from lakepact_contracts.checks.counting import CheckCache
+from lakepact_contracts.checks.cache import CheckCache
 from tests.support import lakes
 from tests.support.lakes import error, field, ok, schema, violated_rules
 from tests.support.services import eventually

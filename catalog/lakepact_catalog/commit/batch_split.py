@@ -88,7 +88,7 @@ class BatchSplitter:
         dirty = [
             _DirtyFile(snapshot_id, side, rows, failing)
             for snapshot_id, side in sides.items()
-            for rows in side.files
+            for rows in side.ahead(change.after.schema["fields"])
             if (failing := only_new(rows.file.path, row_filter.failing_positions(side, rows, bounds)))
         ]
         if not dirty or len({file.rows.file.path for file in dirty}) < len(dirty):
@@ -126,7 +126,7 @@ class BatchSplitter:
         )
         new: defaultdict[tuple[str, BoundPromise], BitMap64] = defaultdict(BitMap64)
         for promises in self._result.quarantining:
-            failures = NewFailures(promises, before, after)
+            failures = NewFailures(self._checker.cache, promises, before, after)
             for bound in row_filter.zero_tolerance([promises], change.after):
                 for row in failures.rows(bound):
                     new[row.file, bound].add(row.position)

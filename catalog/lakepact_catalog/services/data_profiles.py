@@ -32,7 +32,7 @@ def _suggest(
     checker: DataChecker, files: FileReader, name: Identifier, table: Table
 ) -> frozenset[ValuePromise]:
     snapshot = checker.snapshot_files(files, table, checker.budget(), columns=None)
-    data_files = (file for part in snapshot.everything() for file in snapshot.files(part.manifest))
+    data_files = snapshot.data_files()
     candidates = TablePromises(name, name[-1], values=tuple(suggestions.candidates(table, data_files)))
     # This is the check that applying the draft runs. It reads rows only where the statistics prove nothing.
     report = checker.check(files, candidates, None, table, checker.budget())

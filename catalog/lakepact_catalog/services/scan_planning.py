@@ -97,6 +97,7 @@ class ScanPlanningService:
         from lakepact_iceberg.scan.planner import ScanPlanner  # it loads PyArrow
 
         warehouse = target.warehouse
+        reader = self.tables.manifest_reader(warehouse, target.record.id)
         try:
             if metadata_location == target.record.metadata_location:
                 file = self.tables.metadata_file(warehouse, target.record)
@@ -107,7 +108,7 @@ class ScanPlanningService:
                 if target.versioned
                 else file.table
             )
-            yield ScanPlanner(self.tables.file_reader(warehouse, target.record.id), table, request)
+            yield ScanPlanner(reader, table, request)
         except MissingFileError as error:
             raise BadRequestError(f"The scan cannot be planned: {error} does not exist") from None
         except (UnreadableFileError, InconclusiveError) as error:

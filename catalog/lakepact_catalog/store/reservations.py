@@ -3,6 +3,7 @@
 A table keeps the locations that it has moved away from, because its older files are still there.
 """
 
+import threading
 from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import BinaryIO
@@ -15,7 +16,7 @@ from lakepact_catalog.storage import vending
 from lakepact_common.db.engine import Key, insert_new, metadata
 from lakepact_common.errors import BadRequestError
 from lakepact_iceberg.io import locations
-from lakepact_iceberg.io.stores import FileStore
+from lakepact_iceberg.io.stores import MAX_READ_BYTES, FileStore
 from lakepact_iceberg.metadata import table
 
 MAX_LOCATIONS = 1000
@@ -173,15 +174,19 @@ class ScopedReader:
 
     def __init__(self, store: FileStore, table_locations: Callable[[], Collection[str]]) -> None:
         self._store = store
+        self.is_remote = store.is_remote
         self._locations = cache(table_locations)
+        self._lock = threading.Lock()  # so that concurrent reads look the locations up once
 
-    def read(self, location: str) -> bytes:
-        return self._store.read(self._checked(location))
+    def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes:
+        return self._store.read(self._checked(location), max_bytes)
 
     def open(self, location: str) -> BinaryIO:
         return self._store.open(self._checked(location))
 
     def _checked(self, location: str) -> str:
-        if not covers(self._locations(), location):
+        with self._lock:
+            permitted = self._locations()
+        if not covers(permitted, location):
             raise BadRequestError(f"{location} is outside the table's locations")
         return location

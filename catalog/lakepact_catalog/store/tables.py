@@ -46,6 +46,7 @@ from lakepact_common.errors import (
 )
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
+from lakepact_iceberg.io.file_cache import CachingReader, FileCache
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 
@@ -263,6 +264,7 @@ class TableStore:
         self._files: LRUCache[str, tuple[int, MetadataFile]] = LRUCache(
             cache_bytes, lambda item: min(cache_bytes, 2000 + len(item[1].text) * _MEMORY_PER_BYTE)
         )
+        self._manifests = FileCache(cache_bytes // 2)
 
     def lookup(self, warehouse: Warehouse, name: Identifier) -> TableRecord | None:
         with self._database.read() as connection:
@@ -346,6 +348,11 @@ class TableStore:
             if self._auth_enabled
             else warehouse.store
         )
+
+    def manifest_reader(self, warehouse: Warehouse, table_id: str) -> FileReader:
+        """Like `file_reader`, but it keeps remote files in memory. It does not notice if such a file is lost."""
+        reader = self.file_reader(warehouse, table_id)
+        return CachingReader(reader, self._manifests, table_id) if reader.is_remote else reader
 
     def cached(self, record: TableRecord) -> MetadataFile | None:
         with self._lock:

@@ -61,4 +61,4 @@ def count_new(
 
 
 def _batches(side: RowsOnlyIn, fields: list[Json]) -> Iterator[list[Any]]:
-    return (arrays for rows in side.files for _, arrays in side.read(rows, fields))
+    return (arrays for rows in side.ahead(fields) for _, arrays in side.read(rows, fields))

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING
 from lakepact_common.lazy import lazy
 from lakepact_common.names import format_name
 from lakepact_contracts.checks.bound_promise import BoundPromise, bind_all, null_count_ids
-from lakepact_contracts.checks.counting import CheckCache, CountRange, RangeCounter
+from lakepact_contracts.checks.cache import CheckCache, CountStore
+from lakepact_contracts.checks.counting import CountRange, RangeCounter
 from lakepact_contracts.checks.results import NO_ANSWER, CheckResult, QueryLimits, unproven
 from lakepact_contracts.model import TablePromises, Threshold
 from lakepact_contracts.rules import RuleViolation, describe_promise
@@ -65,13 +66,17 @@ class Baseline:
 
 class DataChecker:
     def __init__(
-        self, size: int = 256 << 20, seconds: float = 10, query_limits: QueryLimits | None = None
+        self,
+        size: int = 256 << 20,
+        seconds: float = 10,
+        query_limits: QueryLimits | None = None,
+        counts: CountStore | None = None,
     ) -> None:
         """`size` (in bytes) and `seconds` are the budget for one commit."""
         self._size = size
         self._seconds = seconds
         self.query_limits = query_limits or QueryLimits()
-        self.cache = CheckCache()
+        self.cache = CheckCache(counts)
 
     def budget(self, factor: int = 1) -> Budget:
         return Budget(self._size * factor, self._seconds * factor)
@@ -204,7 +209,7 @@ class _TableCheck:
 
     def _count(self, counts: list[CountRange], only_new_rows: bool = False) -> list[CountRange]:
         scope = self._new_slices if only_new_rows else self._snapshot.everything
-        RangeCounter(self._cache, self._snapshot, self._earlier, counts).run(scope)
+        RangeCounter(self._cache, self._snapshot, self._earlier, counts, only_new_rows).run(scope)
         return counts
 
     def _new_slices(self) -> list[ManifestSlice]:
@@ -270,7 +275,7 @@ class _TableCheck:
     def _new_failures(self) -> "NewFailures":
         from lakepact_contracts.checks.new_failures import NewFailures
 
-        return NewFailures(self._promises, self._earlier, self._snapshot)
+        return NewFailures(self._cache, self._promises, self._earlier, self._snapshot)
 
     def _removes_rows(self) -> bool:
         assert self._earlier is not None

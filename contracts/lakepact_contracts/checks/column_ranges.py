@@ -1,9 +1,10 @@
 """The range of a column's values in a file, and in all the files of a manifest, as far as statistics tell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lakepact_contracts.checks.counting import CheckCache
+from lakepact_contracts.checks.cache import CheckCache
 from lakepact_iceberg.manifest.manifests import ContentFile, Manifest, null_rows
 from lakepact_iceberg.metadata import values
 from lakepact_iceberg.metadata.table import Column
@@ -32,15 +33,20 @@ def of_file(file: ContentFile, column: Column) -> ColumnRange:
     return ColumnRange(lower, upper + b"\xff" if column.type == "string" else upper)
 
 
-def of_manifest(
-    cache: CheckCache, snapshot: SnapshotFiles, manifest: Manifest, column: Column
-) -> ColumnRange:
-    """`snapshot` must keep the column's statistics."""
+def of_manifests(
+    cache: CheckCache, snapshot: SnapshotFiles, columns: Sequence[Column]
+) -> dict[Manifest, list[ColumnRange]]:
+    """Returns each data manifest's range of each column. `snapshot` must keep the columns' statistics."""
+    key = tuple((column.id, column.type) for column in columns)
+    ranges = {part.manifest: cache.get((ColumnRange, part.manifest, key)) for part in snapshot.everything()}
+    for manifest in snapshot.ahead([manifest for manifest, known in ranges.items() if known is None]):
+        ranges[manifest] = [_of_files(snapshot.files(manifest), column) for column in columns]
+        cache.put((ColumnRange, manifest, key), ranges[manifest])
+    return ranges
 
-    def compute() -> ColumnRange:
-        ranges = [found for file in snapshot.files(manifest) if not (found := of_file(file, column)).is_empty]
-        if not ranges or any(found.lower is None for found in ranges):
-            return ColumnRange(is_empty=not ranges)
-        return ColumnRange(min(found.lower for found in ranges), max(found.upper for found in ranges))
 
-    return cache.get_or_compute((ColumnRange, manifest, column.id, column.type), compute)
+def _of_files(files: list[ContentFile], column: Column) -> ColumnRange:
+    ranges = [found for file in files if not (found := of_file(file, column)).is_empty]
+    if not ranges or any(found.lower is None for found in ranges):
+        return ColumnRange(is_empty=not ranges)
+    return ColumnRange(min(found.lower for found in ranges), max(found.upper for found in ranges))

@@ -1,18 +1,18 @@
 """Counts a snapshot's rows and failing values, reading no more than it takes to decide each promise.
 
-Each count starts as a range, taken from the manifests. Data files are read, one at a time, only while the result
+Each count starts as a range, taken from the manifests. Data files are read only while the result
 depends on where in that range the count lies.
 """
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from itertools import chain
+from typing import TYPE_CHECKING
 
-from cachetools import LRUCache
-
+from lakepact_common.json_types import Json
 from lakepact_contracts.checks import from_statistics
 from lakepact_contracts.checks.bound_promise import BoundPromise
+from lakepact_contracts.checks.cache import CheckCache, CountKey, KnownCounts
 from lakepact_contracts.checks.from_statistics import Range
 from lakepact_contracts.model import Threshold
 from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
@@ -21,32 +21,8 @@ from lakepact_iceberg.manifest import delete_index
 from lakepact_iceberg.manifest.manifests import ContentFile, Manifest
 from lakepact_iceberg.scan.snapshot_files import ManifestSlice, SnapshotFiles
 
-T = TypeVar("T")
-
-
-class CheckCache:
-    """Holds manifest lists and counts. Data files are immutable, so an entry never goes stale."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._entries: LRUCache[object, Any] = LRUCache(
-            100_000, lambda item: min(100_000, 1 + len(item)) if isinstance(item, list) else 1
-        )
-
-    def get_or_compute(self, key: object, compute: Callable[[], T]) -> T:
-        value: T | None = self.get(key)
-        if value is None:
-            value = compute()
-            self.put(key, value)
-        return value
-
-    def get(self, key: object) -> Any:
-        with self._lock:
-            return self._entries.get(key)
-
-    def put(self, key: object, value: object) -> None:
-        with self._lock:
-            self._entries[key] = value
+if TYPE_CHECKING:
+    from lakepact_iceberg.scan.scanner import Scanner
 
 
 @dataclass(eq=False, slots=True)
@@ -89,6 +65,21 @@ class CountRange:
         return None if passed is False and not self.rows.low else passed  # an empty table would keep it
 
 
+@dataclass(frozen=True, slots=True)
+class _DataFile:
+    part: ManifestSlice
+    index: int
+    file: ContentFile
+    deletes: list[ContentFile]
+
+    @property
+    def id(self) -> object:
+        return self.part, self.index
+
+    def key(self, bound: BoundPromise | None) -> CountKey:
+        return CountKey.of_file(self.file, self.deletes, bound)
+
+
 class RangeCounter:
     """Narrows a group of counts until each one's promise is decided, or the budget runs out."""
 
@@ -98,31 +89,75 @@ class RangeCounter:
         snapshot: SnapshotFiles,
         earlier: SnapshotFiles | None,
         counts: list[CountRange],
+        only_new_rows: bool = False,
     ) -> None:
-        self._cache = cache
+        # No later check asks about the same new rows, so only counts for the whole table are stored.
+        self._known = KnownCounts(cache, snapshot.table, is_stored=not only_new_rows)
         self._files = snapshot
         self._earlier = earlier
         self._counts = counts
         self._counts_with_denominators = [*counts, *{count.rows for count in counts if count.rows}]
-        self._scanner: Any = None
+        # For each manifest that has been split into its files: their number, and the counts that it was split for.
+        self._split: dict[ManifestSlice, tuple[int, list[CountRange]]] = {}
+        self._whole_manifests: list[ManifestSlice] = []  # those among them whose files have all their rows
 
     def run(self, scope: Callable[[], list[ManifestSlice]]) -> None:
         if not self._counts:
             return
         try:
             parts = scope()
-            already_checked = self._already_checked_manifests()
-            for part in parts:
-                for count in self._counts_with_denominators:
-                    count.set(part, self._estimate(part, count.bound, part.manifest in already_checked))
-            for count in self._counts_with_denominators:
-                count.complete = True
-            for part in parts:
-                if self._undecided(part, self._counts_with_denominators):
-                    self._refine(part)
+            self._estimate_all(parts)
+            self._refine(parts)
         except InconclusiveError as reason:
-            for count in self._counts:
-                count.inconclusive_reason = str(reason)
+            self._note(reason)
+        for part in self._whole_manifests:
+            file_count, counts = self._split[part]
+            for count in counts:
+                counted = _sum([count.of((part, index)) for index in range(file_count)])
+                self._known.put(CountKey(part.manifest, count.bound), counted)
+        self._known.save()
+
+    def _estimate_all(self, parts: list[ManifestSlice]) -> None:
+        """Bounds the counts from the manifests' statistics."""
+        snapshot = self._files
+        counts = self._counts_with_denominators
+        trusted = self._already_checked_manifests()
+
+        def known(manifest: Manifest, bound: BoundPromise | None) -> Range | None:
+            if bound is None and manifest in trusted and manifest.rows is not None:
+                return manifest.rows, manifest.rows
+            return self._known.get(CountKey(manifest, bound))
+
+        ranges = {part: [known(part.manifest, count.bound) for count in counts] for part in parts}
+        unknown = [part for part in parts if None in ranges[part]]
+        self._known.load(
+            CountKey(part.manifest, count.bound)
+            for part in unknown
+            if self._is_older(part)
+            for count in counts
+        )
+        for part in unknown:
+            ranges[part] = [known(part.manifest, count.bound) for count in counts]
+        unread = snapshot.ahead([part.manifest for part in parts if None in ranges[part]])
+        for part in parts:
+            files = snapshot.files(next(unread)) if None in ranges[part] else []
+            for count, counted in zip(counts, ranges[part], strict=True):
+                if counted is None:
+                    counted = _sum([_range_from_statistics(count.bound, file) for file in files])
+                    self._known.put(CountKey(part.manifest, count.bound), counted, part.manifest.size)
+                count.set(part, self._of_live_rows(part, counted))
+        for count in counts:
+            count.complete = True
+
+    def _of_live_rows(self, part: ManifestSlice, counted: Range) -> Range:
+        low, high = counted
+        if low and self._files.has_deletes:
+            low = max(0, low - self._files.deletes.most_rows)
+        return (0 if part.only else low), high
+
+    def _is_older(self, part: ManifestSlice) -> bool:
+        """Returns False for a manifest that comes with the commit, and so has no stored counts."""
+        return self._earlier is None or part.manifest.added_by != self._files.table.main_id
 
     def _already_checked_manifests(self) -> set[Manifest]:
         """Returns the manifests that were in the table before, whose row counts can be trusted without reading them."""
@@ -138,72 +173,99 @@ class RangeCounter:
         wanted = {*undecided, *(count.rows for count in undecided)}
         return [count for count in among if count in wanted and count.is_inexact(part)]
 
-    def _estimate(self, part: ManifestSlice, bound: BoundPromise | None, already_checked: bool) -> Range:
-        """Bounds a count from the manifest's statistics."""
-        snapshot = self._files
-        manifest = part.manifest
-        if bound is None and already_checked and manifest.rows is not None:
-            low = high = manifest.rows
-        else:
-            low, high = self._cache.get_or_compute(
-                (manifest, bound),
-                lambda: _sum([_range_from_statistics(bound, file) for file in snapshot.files(manifest)]),
-            )
-        if low and snapshot.has_deletes:
-            low = max(0, low - snapshot.deletes.most_rows)
-        return (0 if part.only else low), high
+    @property
+    def _is_decided(self) -> bool:
+        return all(count.passed is not None for count in self._counts)
 
-    def _refine(self, part: ManifestSlice) -> None:
-        """Replaces a manifest's range with one for each file, and reads the files that could still decide a promise."""
+    def _refine(self, parts: list[ManifestSlice]) -> None:
+        """Reads the data files that could still decide a promise."""
+        if self._is_decided:
+            return
+        self._narrow_from_store(parts)
+        if self._is_decided:
+            return
+        files = self._files_to_read(parts)
+        if (first := next(files, None)) is None:
+            return
+        from lakepact_iceberg.scan.scanner import Scanner  # it imports Arrow
+
         snapshot = self._files
-        counts = self._undecided(part, self._counts_with_denominators)
-        files = list(filter(part.only, snapshot.files(part.manifest)))
-        deletes = [snapshot.deletes.for_file(file) for file in files]
+        scanner = Scanner(snapshot.store, snapshot.table, snapshot.budget)
+        for data in scanner.ahead(chain([first], files), lambda data: data.file, self._fields(self._counts)):
+            if pending := self._undecided(data.id, self._split[data.part][1]):
+                try:
+                    self._count_file(scanner, data, pending)
+                except InconclusiveError as reason:  # another file may still decide the promise
+                    self._note(reason)
+                    snapshot.budget.spend()
+            if self._is_decided:
+                return
+
+    def _narrow_from_store(self, parts: list[ManifestSlice]) -> None:
+        inexact = {
+            (part, count): CountKey(part.manifest, count.bound)
+            for part in filter(self._is_older, parts)
+            for count in self._counts_with_denominators
+            if count.is_inexact(part)
+        }
+        self._known.load(inexact.values())
+        for (part, count), key in inexact.items():
+            if counted := self._known.get(key):
+                count.set(part, self._of_live_rows(part, counted))
+
+    def _files_to_read(self, parts: list[ManifestSlice]) -> Iterator[_DataFile]:
+        open_parts = [part for part in parts if self._undecided(part, self._counts_with_denominators)]
+        for part, _ in zip(open_parts, self._files.ahead(part.manifest for part in open_parts), strict=True):
+            if counts := self._undecided(part, self._counts_with_denominators):
+                yield from (data for data in self._split_up(part, counts) if self._undecided(data.id, counts))
+
+    def _split_up(self, part: ManifestSlice, counts: list[CountRange]) -> list[_DataFile]:
+        """Replaces a manifest's range with one for each of its files."""
+        snapshot = self._files
+        files = [
+            _DataFile(part, index, file, snapshot.deletes.for_file(file))
+            for index, file in enumerate(filter(part.only, snapshot.files(part.manifest)))
+        ]
+        inexact = []
         for count in counts:
             count.set(part, (0, 0))
-            for index, file in enumerate(files):
-                low, high = _range_from_statistics(count.bound, file)
-                cached = self._cache.get(_cache_key(file, deletes[index], count.bound))
-                count.set(
-                    (part, index), cached or (max(0, low - delete_index.most_rows(deletes[index])), high)
-                )
-        for index, file in enumerate(files):
-            if pending := self._undecided((part, index), counts):
-                try:
-                    totals = self._scan_file(file, deletes[index], [count.bound for count in pending])
-                except InconclusiveError as reason:  # another file may still decide the promise
-                    for count in self._counts:
-                        count.inconclusive_reason = str(reason)
-                    snapshot.budget.spend()
-                    continue
-                for count, total in zip(pending, totals, strict=True):
-                    count.set((part, index), (total, total))
-                    self._cache.put(_cache_key(file, deletes[index], count.bound), (total, total))
-        if part.only is None and not any(deletes):
-            for count in counts:
-                counted = _sum([count.of((part, index)) for index in range(len(files))])
-                self._cache.put((part.manifest, count.bound), counted)
+            for data in files:
+                low, high = _range_from_statistics(count.bound, data.file)
+                low = max(0, low - delete_index.most_rows(data.deletes))
+                key = data.key(count.bound)
+                count.set(data.id, self._known.get(key) or (low, high))
+                if count.is_inexact(data.id) and (self._is_older(part) or not data.file.is_added):
+                    inexact.append((count, data, key))
+        self._known.load(key for _, _, key in inexact)
+        for count, data, key in inexact:
+            if counted := self._known.get(key):
+                count.set(data.id, counted)
+        self._split[part] = len(files), counts
+        if part.only is None and not any(data.deletes for data in files):
+            self._whole_manifests.append(part)
+        return files
 
-    def _scan_file(
-        self, file: ContentFile, deletes: list[ContentFile], bounds: list[BoundPromise | None]
-    ) -> list[int]:
+    def _count_file(self, scanner: "Scanner", data: _DataFile, counts: list[CountRange]) -> None:
         from lakepact_contracts.checks import from_rows
-        from lakepact_iceberg.scan import scanner
 
-        snapshot = self._files
-        self._scanner = self._scanner or scanner.Scanner(snapshot.store, snapshot.table, snapshot.budget)
-        wanted = {bound.path[0].id for bound in bounds if bound}
-        fields = [field_json for field_json in snapshot.table.schema["fields"] if field_json["id"] in wanted]
-        totals = [0] * len(bounds)
-        for length, arrays in self._scanner.live(file, fields, deletes):
+        fields = self._fields(counts)
+        totals = dict.fromkeys(counts, 0)
+        for length, arrays in scanner.live(data.file, fields, data.deletes):
             by_id = {field_json["id"]: array for field_json, array in zip(fields, arrays, strict=True)}
-            for index, bound in enumerate(bounds):
-                totals[index] += from_rows.count(bound, by_id[bound.path[0].id]) if bound else length
-        return totals
+            for count in counts:
+                bound = count.bound
+                totals[count] += from_rows.count(bound, by_id[bound.path[0].id]) if bound else length
+        for count, total in totals.items():
+            count.set(data.id, (total, total))
+            self._known.put(data.key(count.bound), (total, total), data.file.size)
 
+    def _fields(self, counts: list[CountRange]) -> list[Json]:
+        wanted = {count.bound.path[0].id for count in counts if count.bound}
+        return [field_json for field_json in self._files.table.schema["fields"] if field_json["id"] in wanted]
 
-def _cache_key(file: ContentFile, deletes: list[ContentFile], bound: BoundPromise | None) -> object:
-    return file.identity, file.size, frozenset(delete_file.identity for delete_file in deletes), bound
+    def _note(self, reason: InconclusiveError) -> None:
+        for count in self._counts:
+            count.inconclusive_reason = str(reason)
 
 
 def _range_from_statistics(bound: BoundPromise | None, file: ContentFile) -> Range:

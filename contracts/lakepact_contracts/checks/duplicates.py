@@ -12,8 +12,8 @@ from lakepact_common.lazy import lazy
 from lakepact_common.names import format_name
 from lakepact_contracts import renames
 from lakepact_contracts.checks import new_failures
+from lakepact_contracts.checks.cache import CheckCache
 from lakepact_contracts.checks.checker import DataChecker, is_compaction
-from lakepact_contracts.checks.counting import CheckCache
 from lakepact_contracts.checks.key_search import KeySearch
 from lakepact_contracts.checks.plain_columns import PlainColumns
 from lakepact_contracts.checks.results import NO_ANSWER, CheckResult, FailingRow, unproven
@@ -21,6 +21,7 @@ from lakepact_contracts.model import TablePromises, UniquePromise
 from lakepact_contracts.rules.data import DuplicateValues
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.io.stores import FileReader
+from lakepact_iceberg.manifest.manifests import ContentFile
 from lakepact_iceberg.metadata.table import Column, Table
 from lakepact_iceberg.scan import scanner
 from lakepact_iceberg.scan.changes import RowsOnlyIn
@@ -123,7 +124,7 @@ class _KeyComparison:
 
     def rows_with(self, repeats: Any) -> Iterator[FailingRow]:
         fields = self._snapshot.table.schema["fields"]
-        for rows in self._added.files:
+        for rows in self._added.ahead(fields):
             for positions, arrays in self._added.read(rows, fields):
                 of_key = [
                     array for field, array in zip(fields, arrays, strict=True) if field in self._key.fields
@@ -144,21 +145,25 @@ class _KeyComparison:
             return
         search = KeySearch(self._cache, self._snapshot, self._key, keys)
         reader = self._added.scanner
+        candidates = self._without_new_rows(search.files())
+        for file, new_rows in reader.ahead(candidates, lambda candidate: candidate[0], self._key.fields):
+            skipped = new_rows | reader.deleted(file, self._snapshot.deletes.for_file(file))
+            batches = reader.read(file, self._key.fields, search.probes(file))
+            for _, arrays in scanner.without(skipped, batches):
+                yield self._key.select(arrays)
+
+    def _without_new_rows(self, files: Iterator[ContentFile]) -> Iterator[tuple[ContentFile, BitMap64]]:
+        """Yields the files that have older rows, each with the positions of its new ones."""
         not_new = {rows.file.identity: rows.skipped for rows in self._added.files}
         # In format v1, a file that is added a second time has the same identity as the first time.
         times_new = Counter(rows.file.identity for rows in self._added.files)
-        for file in search.files():
-            skipped = BitMap64()
-            if times_new[file.identity]:
-                times_new[file.identity] -= 1
-                if not not_new[file.identity]:
-                    continue
-                skipped = BitMap64(range(file.rows)) - not_new[file.identity]
-            skipped |= reader.deleted(file, self._snapshot.deletes.for_file(file))
-            for _, arrays in scanner.without(
-                skipped, reader.read(file, self._key.fields, search.probes(file))
-            ):
-                yield self._key.select(arrays)
+        for file in files:
+            if not times_new[file.identity]:
+                yield file, BitMap64()
+                continue
+            times_new[file.identity] -= 1
+            if not_new[file.identity]:
+                yield file, BitMap64(range(file.rows)) - not_new[file.identity]
 
 
 def _total(array: Any) -> int:

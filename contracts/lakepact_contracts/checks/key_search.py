@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from lakepact_common.json_types import Json
 from lakepact_contracts.checks import column_ranges
+from lakepact_contracts.checks.cache import CheckCache
 from lakepact_contracts.checks.column_ranges import ColumnRange
-from lakepact_contracts.checks.counting import CheckCache
 from lakepact_contracts.checks.plain_columns import PlainColumns
 from lakepact_iceberg.manifest import partitions
 from lakepact_iceberg.manifest.manifests import ContentFile
@@ -40,17 +40,15 @@ class KeySearch:
     def files(self) -> Iterator[ContentFile]:
         snapshot = self._snapshot
         columns = self._key.columns
-        for manifest in (part.manifest for part in snapshot.everything()):
-            ranges = (
-                column_ranges.of_manifest(self._cache, snapshot, manifest, column) for column in columns
-            )
-            if not all(map(len, map(self._within, columns, ranges))):
-                continue
-            for file in snapshot.files(manifest):
-                if all(len(self._in_file(column, file)) for column in columns) and self._partition_may_hold(
-                    file
-                ):
-                    yield file
+        ranges = column_ranges.of_manifests(self._cache, snapshot, columns)
+        candidates = (
+            manifest
+            for manifest in snapshot.manifests
+            if not manifest.deletes and all(map(len, map(self._within, columns, ranges[manifest])))
+        )
+        for file in snapshot.files_in(candidates):
+            if all(len(self._in_file(column, file)) for column in columns) and self._partition_may_hold(file):
+                yield file
 
     def probes(self, file: ContentFile) -> list[tuple[Json, Any]]:
         """Returns the top-level fields of the key, each with the values to look up in the file's Bloom filters."""

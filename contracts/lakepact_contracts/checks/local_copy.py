@@ -43,12 +43,11 @@ def export(
     reader = scanner.Scanner(snapshot.store, snapshot.table, snapshot.budget)
     rows = 0
     with pq.ParquetWriter(file, schema) as writer:
-        for part in snapshot.everything():
-            for data_file in snapshot.files(part.manifest):
-                for length, arrays in reader.live(data_file, fields, snapshot.deletes.for_file(data_file)):
-                    columns_in_file = [
-                        array.cast(arrow_type) for array, arrow_type in zip(arrays, schema.types, strict=True)
-                    ]
-                    writer.write_batch(pa.record_batch(columns_in_file, schema))
-                    rows += length
-                    yield rows
+        for data_file in reader.ahead(snapshot.data_files(), lambda data_file: data_file, fields):
+            for length, arrays in reader.live(data_file, fields, snapshot.deletes.for_file(data_file)):
+                columns_in_file = [
+                    array.cast(arrow_type) for array, arrow_type in zip(arrays, schema.types, strict=True)
+                ]
+                writer.write_batch(pa.record_batch(columns_in_file, schema))
+                rows += length
+                yield rows

@@ -17,19 +17,23 @@ from lakepact_common.lazy import lazy
 from lakepact_common.names import fold_case
 from lakepact_contracts.checks import from_rows, from_statistics
 from lakepact_contracts.checks.bound_promise import BoundPromise
+from lakepact_contracts.checks.cache import CheckCache, CountKey
 from lakepact_contracts.checks.results import FailingRow
 from lakepact_contracts.model import TablePromises
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan import json_rows
-from lakepact_iceberg.scan.changes import RowsOnlyIn
+from lakepact_iceberg.scan.changes import FileRows, RowsOnlyIn
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
 
 _ROWS_AT_ONCE = 1000  # converted to Python values
 
 
 class NewFailures:
-    def __init__(self, promises: TablePromises, before: SnapshotFiles | None, after: SnapshotFiles) -> None:
+    def __init__(
+        self, cache: CheckCache, promises: TablePromises, before: SnapshotFiles | None, after: SnapshotFiles
+    ) -> None:
         """Without `before`, every failing row is new."""
+        self._cache = cache
         self._promises = promises
         self.added = RowsOnlyIn(after, before)
         self._removed = RowsOnlyIn(before, after) if before else None
@@ -38,13 +42,15 @@ class NewFailures:
         if self._known(bound):
             return sum(1 for _ in self.rows(bound, self._identity(bound)))
         fields = _fields(self.added.snapshot.table, {fold_case(bound.path[0].path[0])}, bound)
-        return sum(len(indexes) for _, _, _, indexes in _failing_batches(self.added, bound, fields))
+        return sum(
+            len(indexes) for _, _, _, indexes in _failing_batches(self._cache, self.added, bound, fields)
+        )
 
     def rows(self, bound: BoundPromise, columns: set[str] | None = None) -> Iterator[FailingRow]:
         """Yields a row for each new failing value. `columns` limits what is read, and must include the identity."""
         known = self._known(bound).copy()
         identity = self._identity(bound)
-        for row in _failing_rows(self.added, bound, columns):
+        for row in _failing_rows(self._cache, self.added, bound, columns):
             if known and known[key := _key(row, identity)]:
                 known[key] -= 1
             else:
@@ -59,7 +65,11 @@ class NewFailures:
         if bound not in self._known_by_promise:
             earlier = bound.on(self._removed.snapshot.table) if self._removed else None
             identity = self._identity(bound)
-            rows = _failing_rows(self._removed, earlier, identity) if self._removed and earlier else ()
+            rows = (
+                _failing_rows(self._cache, self._removed, earlier, identity)
+                if self._removed and earlier
+                else ()
+            )
             self._known_by_promise[bound] = Counter(_key(row, identity) for row in rows)
         return self._known_by_promise[bound]
 
@@ -91,19 +101,25 @@ def _key(row: FailingRow, identity: set[str]) -> bytes:
 
 
 def _failing_batches(
-    side: RowsOnlyIn, bound: BoundPromise, fields: Sequence[Json]
+    cache: CheckCache, side: RowsOnlyIn, bound: BoundPromise, fields: Sequence[Json]
 ) -> Iterator[tuple[str, Any, list[Any], Any]]:
     """Yields each batch's file, positions and arrays, and the indexes of its failing rows."""
     column = [field["id"] for field in fields].index(bound.path[0].id)
-    for rows in side.files:
-        if from_statistics.failing_row_bounds(bound, rows.file)[1]:
-            for positions, arrays in side.read(rows, fields):
-                yield rows.file.path, positions, arrays, from_rows.failing_indexes(bound, arrays[column])
+
+    def may_fail(rows: FileRows) -> bool:
+        counted = cache.get(CountKey.of_file(rows.file, side.snapshot.deletes.for_file(rows.file), bound))
+        return (counted or from_statistics.failing_row_bounds(bound, rows.file))[1] > 0
+
+    for rows in side.ahead(fields, filter(may_fail, side.files)):
+        for positions, arrays in side.read(rows, fields):
+            yield rows.file.path, positions, arrays, from_rows.failing_indexes(bound, arrays[column])
 
 
-def _failing_rows(side: RowsOnlyIn, bound: BoundPromise, columns: set[str] | None) -> Iterator[FailingRow]:
+def _failing_rows(
+    cache: CheckCache, side: RowsOnlyIn, bound: BoundPromise, columns: set[str] | None
+) -> Iterator[FailingRow]:
     fields = _fields(side.snapshot.table, columns, bound)
-    for path, positions, arrays, failing in _failing_batches(side, bound, fields):
+    for path, positions, arrays, failing in _failing_batches(cache, side, bound, fields):
         for row in rows_at(path, positions, fields, arrays, failing):
             side.snapshot.budget.spend()
             yield row

@@ -106,7 +106,11 @@ class NewRows:
         scanner = Scanner(self._store, self._table, self._budget)
         fields = self._table.schema["fields"]
         new, old = (
-            (arrays for file in files for _, arrays in scanner.read(file, fields))
+            (
+                arrays
+                for file in scanner.ahead(files, lambda file: file, fields)
+                for _, arrays in scanner.read(file, fields)
+            )
             for files in (added, removed)
         )
         return changed_rows.count_new(fields, new, old, self._checker.query_limits) > 0
@@ -118,4 +122,4 @@ def _files_only_in(one: SnapshotFiles, other: SnapshotFiles) -> dict[str, Conten
     unshared = [
         manifest for manifest in one.manifests if not manifest.deletes and manifest.path not in shared
     ]
-    return {file.path: file for manifest in unshared for file in one.files(manifest)}
+    return {file.path: file for file in one.files_in(unshared)}

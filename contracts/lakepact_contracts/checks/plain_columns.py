@@ -44,7 +44,7 @@ class PlainColumns:
         """Rows with a null in any of the columns are left out."""
         return (
             self.select(arrays).drop_null()
-            for rows in side.files
+            for rows in side.ahead(self.fields)
             for _, arrays in side.read(rows, self.fields)
         )
 

@@ -46,7 +46,11 @@ def collect(
     earlier = checker.snapshot_files(store, before, budget) if before else None
     snapshot = checker.snapshot_files(store, after, budget, null_count_ids(list(bounds)))
     sources = deque(
-        (bound.promise.rule, bound.column.name, NewFailures(promises, earlier, snapshot).rows(bound))
+        (
+            bound.promise.rule,
+            bound.column.name,
+            NewFailures(checker.cache, promises, earlier, snapshot).rows(bound),
+        )
         for bound, promises in bounds.items()
     )
     sources += [

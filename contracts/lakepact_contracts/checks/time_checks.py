@@ -11,9 +11,9 @@ from lakepact_common.durations import DAY
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import renames
 from lakepact_contracts.checks import column_ranges
+from lakepact_contracts.checks.cache import CheckCache
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.checks.column_ranges import ColumnRange
-from lakepact_contracts.checks.counting import CheckCache
 from lakepact_contracts.checks.plain_columns import PlainColumns
 from lakepact_contracts.model import AgePromise, DelayPromise, TablePromises
 from lakepact_iceberg.io.budget import Budget, InconclusiveError
@@ -107,10 +107,8 @@ class _ExtremeSearch:
     def find(self, target: float) -> tuple[bool, float]:
         """Returns True and a number above the target that some value reaches, or False and one that none exceeds."""
         snapshot = self._snapshot
-        highs = {}
-        for part in snapshot.everything():
-            bounds = column_ranges.of_manifest(self._cache, snapshot, part.manifest, self._column)
-            _, highs[part.manifest] = self._signed(bounds)
+        ranges = column_ranges.of_manifests(self._cache, snapshot, [self._column])
+        highs = {manifest: self._signed(bounds)[1] for manifest, (bounds,) in ranges.items()}
         ceiling = -math.inf
         for manifest in sorted(highs, key=highs.__getitem__, reverse=True):
             if highs[manifest] <= target:

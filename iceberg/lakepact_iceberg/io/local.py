@@ -10,19 +10,21 @@ from typing import BinaryIO
 
 from lakepact_common.errors import BadRequestError, UnavailableError
 from lakepact_iceberg.io import locations
-from lakepact_iceberg.io.stores import FileInfo, MissingFileError, check_size, inside
+from lakepact_iceberg.io.stores import MAX_READ_BYTES, FileInfo, MissingFileError, check_size, inside
 
 
 class LocalStore:
     """Syncs every write, so that a committed pointer never names a lost file. obstore's local store does not sync."""
 
+    is_remote = False
+
     def __init__(self, root: str) -> None:
         self._root = locations.resolve(root)
         self._root_path = Path(self._root.removeprefix("file://"))
 
-    def read(self, location: str) -> bytes:
+    def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes:
         with self.open(location) as file, self._translate_errors(location):
-            check_size(location, os.fstat(file.fileno()).st_size)
+            check_size(location, os.fstat(file.fileno()).st_size, max_bytes)
             return file.read()
 
     def open(self, location: str) -> BinaryIO:

@@ -1,6 +1,5 @@
 """A file store in a bucket on S3 or a compatible service, ADLS or GCS."""
 
-import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -10,21 +9,32 @@ from typing import Any, BinaryIO
 from lakepact_common.errors import UnavailableError
 from lakepact_common.iterables import chunks
 from lakepact_iceberg.io import ambient_credentials, locations
-from lakepact_iceberg.io.stores import PUBLIC, SECRET, FileInfo, MissingFileError, check_size, inside
+from lakepact_iceberg.io.ranges import open_ranges
+from lakepact_iceberg.io.stores import (
+    MAX_READ_BYTES,
+    PUBLIC,
+    SECRET,
+    FileInfo,
+    MissingFileError,
+    check_size,
+    inside,
+)
 
 
 class ObjectStore:
     """Reads its options on every use, so that a rotated secret takes effect without a restart."""
+
+    is_remote = True
 
     def __init__(self, root: str, options: Callable[[], Mapping[str, str]]) -> None:
         self._root = locations.normalize(root)
         self._options = options
         self._connected: tuple[Mapping[str, str], Any] | None = None
 
-    def read(self, location: str) -> bytes:
+    def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes:
         with self._store_for(location) as store:
             result = store.get(self._key(location))
-            check_size(location, result.meta["size"])
+            check_size(location, result.meta["size"], max_bytes)
             return bytes(result.bytes())
 
     def open(self, location: str) -> BinaryIO:
@@ -35,7 +45,7 @@ class ObjectStore:
                 return bytes(store.get_range(key, start=start, length=length))
 
         with self._store_for(location) as store:
-            return io.BufferedReader(_RangeReader(store.head(key)["size"], fetch))
+            return open_ranges(store.head(key)["size"], fetch)
 
     def write(self, location: str, content: bytes) -> None:
         try:
@@ -143,31 +153,3 @@ def _build_obstore(root: str, options: Mapping[str, str]) -> Any:
         return store.GCSStore(authority, **config, **shared)
     container, _, host = authority.partition("@")
     return store.AzureStore(container, **{"account_name": host.partition(".")[0], **config}, **shared)
-
-
-class _RangeReader(io.RawIOBase):
-    """A seekable file that fetches each read as a byte range."""
-
-    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
-        self._size = size
-        self._fetch = fetch
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        length = min(len(buffer), self._size - self._position)
-        if length <= 0:
-            return 0
-        content = self._fetch(self._position, length)
-        buffer[: len(content)] = content
-        self._position += len(content)
-        return len(content)

@@ -53,7 +53,11 @@ class FileInfo:
 class FileReader(Protocol):
     """Raises `BadRequestError` for a location outside the root, and `UnavailableError` if the store is unreachable."""
 
-    def read(self, location: str) -> bytes: ...
+    @property
+    def is_remote(self) -> bool:
+        """Whether each read waits for a network."""
+
+    def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes: ...
 
     def open(self, location: str) -> BinaryIO: ...
 
@@ -99,6 +103,6 @@ def inside(location: str, root: str) -> str:
     return resolved
 
 
-def check_size(location: str, size: int) -> None:
-    if size > MAX_READ_BYTES:
-        raise BadRequestError(f"{location} is larger than {MAX_READ_BYTES >> 20} MiB")
+def check_size(location: str, size: int, max_bytes: int) -> None:
+    if size > max_bytes:
+        raise BadRequestError(f"{location} is larger than {max_bytes >> 20} MiB")

@@ -28,8 +28,8 @@ class Manifest:
     deletes: bool
     sequence: int
     rows: int | None
-    added_by: int | None = field(default=None, compare=False)
-    record: "Record | None" = field(default=None, compare=False)
+    added_by: int | None = field(default=None, compare=False, repr=False)
+    record: "Record | None" = field(default=None, compare=False, repr=False)
 
     @property
     def summaries(self) -> list[Json] | None:

@@ -1,6 +1,6 @@
 """Compares two snapshots row by row: which positions of which data files each one has that the other lacks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -60,6 +60,10 @@ class RowsOnlyIn:
     def count(self) -> int:
         return sum(rows.count for rows in self.files)
 
+    def ahead(self, fields: Sequence[Json], among: Iterable[FileRows] | None = None) -> Iterator[FileRows]:
+        """Yields the `files`, or some of them, for a caller that will read these fields of each."""
+        return self.scanner.ahead(self.files if among is None else among, lambda rows: rows.file, fields)
+
     def read(self, rows: FileRows, fields: Sequence[Json]) -> Iterator[tuple[Any, list[Any]]]:
         """Yields batches of the rows: their positions in the file, and an array for each top-level field."""
         start = 0
@@ -83,13 +87,10 @@ class RowsOnlyIn:
         def unshared(side: SnapshotFiles | None, deletes: bool) -> dict[object, ContentFile]:
             if side is None:
                 return {}
-            wanted = [item for item in side.manifests if item.deletes == deletes]
-            return {
-                file.identity: file
-                for manifest in wanted
-                if manifest not in shared_manifests
-                for file in side.files(manifest)
-            }
+            wanted = [
+                item for item in side.manifests if item.deletes == deletes and item not in shared_manifests
+            ]
+            return {file.identity: file for file in side.files_in(wanted)}
 
         other_data = {(file.path, file.sequence): file for file in unshared(other, deletes=False).values()}
         other_deletes = unshared(other, deletes=True)
@@ -102,7 +103,7 @@ class RowsOnlyIn:
         def is_relevant(manifest: Manifest) -> bool:
             return not manifest.deletes and (manifest not in shared_manifests or more_deletes.most_rows > 0)
 
-        for manifest in filter(is_relevant, snapshot.manifests):
+        for manifest in snapshot.ahead(filter(is_relevant, snapshot.manifests)):
             for file in snapshot.files(manifest):
                 in_other = (
                     file if manifest in shared_manifests else other_data.get((file.path, file.sequence))

@@ -18,6 +18,7 @@ BATCH_ROWS = 65_536
 BATCH_BYTES = 32 << 20
 
 _SMALL_BATCH_ROWS = 32  # in a batch whose size cannot be known before it is decoded
+_GAP_BYTES = 64 << 10  # reading over a gap of this size costs less than another request
 _WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4}  # other values, and a string's offset, take eight bytes
 _LEVEL_BYTES = 4  # a value's definition level and repetition level
 _DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
@@ -33,9 +34,7 @@ class ParquetReader:
 
     def batches(self, names: list[str], extra_row_bytes: int = 0) -> Iterator[Any]:
         """`extra_row_bytes` is what the caller adds to each row. A batch may hold dictionary arrays."""
-        prefixes = tuple(f"{name}." for name in names)
-        leaves = [self._footer.schema.column(number) for number in range(self._footer.num_columns)]
-        selected = {n: leaf for n, leaf in enumerate(leaves) if f"{leaf.path}.".startswith(prefixes)}
+        selected = self._leaves(names)
         groups = [
             _RowGroup(self._footer.row_group(number), selected)
             for number in range(self._footer.num_row_groups)
@@ -57,9 +56,27 @@ class ParquetReader:
             for batch in batches:
                 yield from self._split(batch)
 
+    def byte_ranges(self, names: list[str]) -> list[tuple[int, int]]:
+        """Returns the start and the length of each part of the file that holds these columns."""
+        selected = self._leaves(names)
+        ranges: list[tuple[int, int]] = []
+        for group in map(self._footer.row_group, range(self._footer.num_row_groups)):
+            for chunk in map(group.column, selected):
+                start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+                end = start + chunk.total_compressed_size
+                if ranges and 0 <= start - sum(ranges[-1]) <= _GAP_BYTES:
+                    start = ranges.pop()[0]
+                ranges.append((start, end - start))
+        return ranges
+
     def rules_out(self, field: Any, values: Any) -> bool:
         """Returns True if Bloom filters prove that one of the schema's fields has none of the values."""
         return bloom.rules_out(self._source, self._footer, field, values, self._budget)
+
+    def _leaves(self, names: list[str]) -> dict[int, Any]:
+        prefixes = tuple(f"{name}." for name in names)
+        leaves = enumerate(map(self._footer.schema.column, range(self._footer.num_columns)))
+        return {number: leaf for number, leaf in leaves if f"{leaf.path}.".startswith(prefixes)}
 
     def _open(self, **options: Any) -> Any:
         # Arrow would read INT96 as nanoseconds, which overflow outside the years 1677 to 2262.

@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
+from itertools import chain
 from typing import Any
 
+from lakepact_common import threads
 from lakepact_common.errors import BadRequestError
+from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
 from lakepact_common.lazy import lazy
 from lakepact_iceberg.io.budget import InconclusiveError
+from lakepact_iceberg.io.read_ahead import ReadAhead
 from lakepact_iceberg.io.stores import FileReader
 from lakepact_iceberg.manifest import manifests, partitions
 from lakepact_iceberg.manifest.delete_index import DeleteIndex
@@ -19,13 +23,14 @@ from lakepact_iceberg.metadata.requests import PlanTableScanRequest
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan import expressions, pruning
 
+_LISTS_AT_ONCE = 16
 FILES_IN_A_TASK = 1000  # but a manifest is never split
 _CONTENTS = ("data", "position-deletes", "equality-deletes")
 
 
 class ScanPlanner:
     def __init__(self, store: FileReader, table: Table, request: PlanTableScanRequest) -> None:
-        self._store = store
+        self._store = ReadAhead(store)
         self._table = table
         self._request = request
         if request.snapshot_id is not None and (request.start_snapshot_id, request.end_snapshot_id) != (
@@ -76,19 +81,12 @@ class ScanPlanner:
 
     def tasks(self, part: list[Manifest]) -> Json:
         """Returns the REST spec's `ScanTasks` for one group of manifests."""
-        deletes = DeleteIndex(
-            self._table,
-            (
-                delete_file
-                for delete_manifest in self._manifests
-                if delete_manifest.deletes
-                for delete_file in self._files(delete_manifest)
-            ),
-        )
+        delete_manifests = self._ahead([manifest for manifest in self._manifests if manifest.deletes])
+        deletes = DeleteIndex(self._table, chain.from_iterable(map(self._files, delete_manifests)))
         delete_indexes: dict[tuple[object, ...], int] = {}
         delete_files: list[Json] = []
         tasks = []
-        for file, first_row_id in (match for manifest in part for match in self._matching_files(manifest)):
+        for file, first_row_id in chain.from_iterable(map(self._matching_files, self._ahead(part))):
             task: Json = {"data-file": self._file_to_json(file, first_row_id), "delete-file-references": []}
             for delete_file in deletes.for_file(file):
                 self._check_equality_keys(delete_file, file)
@@ -108,17 +106,18 @@ class ScanPlanner:
                 manifests.read_list(self._store, self._snapshot, whole=True) if self._snapshot else []
             )
         else:
-            candidates = [
-                manifest
-                for snapshot in self._appends()
-                for manifest in manifests.read_list(self._store, snapshot, whole=True)
-                if manifest.added_by == snapshot["snapshot-id"] and not manifest.deletes
-            ]
+            groups = chunks(self._appends(), _LISTS_AT_ONCE)
+            lists = (threads.run_all(partial(self._added_by, item) for item in group) for group in groups)
+            candidates = [manifest for group in lists for added in group for manifest in added]
         return [
             manifest
             for manifest in candidates
             if self._partition_filter(manifest.spec_id).manifest_may_match(manifest)
         ]
+
+    def _added_by(self, snapshot: Json) -> list[Manifest]:
+        listed = manifests.read_list(self._store, snapshot, whole=True)
+        return [item for item in listed if item.added_by == snapshot["snapshot-id"] and not item.deletes]
 
     def _appends(self) -> Iterator[Json]:
         """Yields the append snapshots in the range. As in Java, an incremental scan skips other operations."""
@@ -148,6 +147,9 @@ class ScanPlanner:
                     f"rows are deleted by the dropped partition column {field.name}. "
                     "Compact the table, or plan on the client."
                 )
+
+    def _ahead(self, part: list[Manifest]) -> Iterator[Manifest]:
+        return self._store.each(part, lambda manifest: manifest)
 
     def _files(self, manifest: Manifest) -> list[ContentFile]:
         return manifests.read_files(

@@ -3,9 +3,10 @@
 PyIceberg's reader cannot apply equality deletes or open a table with a variant column, and has no budget.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +15,7 @@ from pyroaring import BitMap64
 from lakepact_common.errors import BadRequestError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io.budget import Budget, InconclusiveError, UnreadableFileError
+from lakepact_iceberg.io.read_ahead import SMALL_FILE_BYTES, ReadAhead
 from lakepact_iceberg.io.stores import FileReader
 from lakepact_iceberg.manifest import partitions
 from lakepact_iceberg.manifest.manifests import EQUALITY_DELETES, FILE_PATH_ID, POSITION_ID, ContentFile
@@ -25,21 +27,33 @@ from lakepact_iceberg.scan.projection import Projection, stored_form
 
 _VECTOR_MAGIC = b"\xd1\xd3\x39\x64"
 _POSITIONS = [{"id": FILE_PATH_ID, "type": "string"}, {"id": POSITION_ID, "type": "long"}]
+_DAMAGE = (pa.ArrowException, OSError, ValueError, TypeError, AttributeError, KeyError)
 _KEY_BYTES = 100  # Python's overhead for one value of a key
 
+T = TypeVar("T")
 Batch = tuple[int, list[Any]]  # how many rows, and an array for each field that was asked for
 
 
 class Scanner:
     def __init__(self, store: FileReader, table: Table, budget: Budget, exact: bool = False) -> None:
         """Set `exact` for rows that will be rewritten. Anything that could change a value is then an error."""
-        self._store = store
+        self._store = ReadAhead(store)
         self._table = table
         self._budget = budget
         self._exact = exact
         self._positions: dict[str, dict[str, BitMap64]] = {}  # of each position delete file
         self._keys: dict[str, set[Any]] = {}  # of each equality delete file
         self._key_bytes = 0
+
+    def ahead(
+        self, items: Iterable[T], file_of: Callable[[T], ContentFile], fields: Sequence[Json]
+    ) -> Iterator[T]:
+        """Yields items whose files the caller will read these fields of, while the next files are fetched."""
+
+        def readable_file(item: T) -> ContentFile | None:
+            return file if (file := file_of(item)).format == "parquet" else None
+
+        return self._store.each(items, readable_file, partial(self._column_parts, list(fields)))
 
     def live(
         self, file: ContentFile, fields: Sequence[Json], deletes: Sequence[ContentFile]
@@ -54,7 +68,7 @@ class Scanner:
         if self._key_bytes > self._budget.memory // 2:  # the keys of earlier partitions are no longer needed
             self._keys = {}
             self._key_bytes = 0
-        for delete_file in deletes:
+        for delete_file in self._store.each(deletes, self._unread_delete_file):
             if delete_file.content == EQUALITY_DELETES:
                 by_columns.setdefault(delete_file.equality_ids, []).append(self._deleted_keys(delete_file))
             elif delete_file.blob:
@@ -106,7 +120,7 @@ class Scanner:
     def _open(self, file: ContentFile) -> Iterator[Any]:
         self._budget.spend()
         try:
-            with self._store.open(file.path) as source:
+            with self._store.open_listed(file) as source:
                 yield source
         except BadRequestError as error:
             raise InconclusiveError(error.message) from None
@@ -114,11 +128,23 @@ class Scanner:
             raise InconclusiveError(
                 f"{file.path} uses a feature of Parquet that cannot be read here"
             ) from None
-        except (pa.ArrowException, OSError, ValueError, TypeError, AttributeError, KeyError) as error:
+        except _DAMAGE as error:
             # Arrow's own message may quote a value, so it is left out.
             raise UnreadableFileError(
                 f"{file.path} is damaged, or does not fit the table's schema"
             ) from error
+
+    def _column_parts(self, fields: list[Json], source: BinaryIO) -> list[tuple[int, int]]:
+        try:
+            reader = ParquetReader(source, Budget.unlimited())
+            indexes = Projection(self._table, {}, exact=False).locate(fields, list(reader.schema))
+            return reader.byte_ranges([reader.schema[index].name for index in indexes if index is not None])
+        except (*_DAMAGE, InconclusiveError):  # reading the file will report it
+            return []
+
+    def _unread_delete_file(self, file: ContentFile) -> ContentFile | None:
+        is_read = file.path in self._keys or file.path in self._positions
+        return None if is_read or file.size > SMALL_FILE_BYTES else file
 
     def _constants(self, file: ContentFile) -> dict[int, Any]:
         pairs = zip(partitions.fields(self._table, file.spec_id), file.partition, strict=True)

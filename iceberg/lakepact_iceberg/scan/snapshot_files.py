@@ -1,10 +1,11 @@
 """Lists the files in the snapshot at `main`, and those that are new since an earlier snapshot."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from lakepact_common.lazy import lazy
 from lakepact_iceberg.io.budget import Budget
+from lakepact_iceberg.io.read_ahead import ReadAhead
 from lakepact_iceberg.io.stores import FileReader
 from lakepact_iceberg.manifest import manifests
 from lakepact_iceberg.manifest.delete_index import DeleteIndex
@@ -38,6 +39,7 @@ class SnapshotFiles:
         """
         self._columns = columns
         self.store = store
+        self._reader = ReadAhead(store)
         self.table = table
         self.budget = budget
         self._cached = cached
@@ -53,10 +55,7 @@ class SnapshotFiles:
 
     @lazy
     def deletes(self) -> DeleteIndex:
-        return DeleteIndex(
-            self.table,
-            (file for manifest in self.manifests if manifest.deletes for file in self.files(manifest)),
-        )
+        return DeleteIndex(self.table, self.files_in(item for item in self.manifests if item.deletes))
 
     @lazy
     def has_deletes(self) -> bool:
@@ -73,13 +72,23 @@ class SnapshotFiles:
             self.budget.spend(manifest.size)
             if len(self._recent) >= 8:  # enough for a commit's own manifests; a table's would not fit
                 del self._recent[next(iter(self._recent))]
-            self._recent[manifest] = manifests.read_files(self.store, self.table, manifest, self._columns)
+            self._recent[manifest] = manifests.read_files(self._reader, self.table, manifest, self._columns)
         return self._recent[manifest]
+
+    def ahead(self, wanted: Iterable[Manifest]) -> Iterator[Manifest]:
+        """Yields manifests whose `files` the caller will ask for, while the next ones are fetched."""
+        return self._reader.each(wanted, lambda manifest: None if manifest in self._recent else manifest)
+
+    def files_in(self, wanted: Iterable[Manifest]) -> Iterator[ContentFile]:
+        return (file for manifest in self.ahead(wanted) for file in self.files(manifest))
+
+    def data_files(self) -> Iterator[ContentFile]:
+        return self.files_in(manifest for manifest in self.manifests if not manifest.deletes)
 
     def delete_files_differ_from(self, other: "SnapshotFiles") -> bool:
         def unshared(one: SnapshotFiles, another: SnapshotFiles) -> set[object]:
             own = set(one.manifests) - set(another.manifests)
-            return {file.identity for manifest in own if manifest.deletes for file in one.files(manifest)}
+            return {file.identity for file in one.files_in(item for item in own if item.deletes)}
 
         return unshared(self, other) != unshared(other, self)
 
@@ -97,13 +106,11 @@ class SnapshotFiles:
         added = [manifest for manifest in self.manifests if manifest not in old]
         removed = [manifest for manifest in earlier.manifests if manifest not in new]
         carried_over = {
-            file.identity for manifest in removed if not manifest.deletes for file in earlier.files(manifest)
+            file.identity for file in earlier.files_in(item for item in removed if not item.deletes)
         }
-        removed_deletes = [
-            file for manifest in removed if manifest.deletes for file in earlier.files(manifest)
-        ]
+        removed_deletes = list(earlier.files_in(item for item in removed if item.deletes))
         rewritten_deletes = (
-            {file.identity for manifest in added if manifest.deletes for file in self.files(manifest)}
+            {file.identity for file in self.files_in(item for item in added if item.deletes)}
             if removed_deletes
             else set()
         )

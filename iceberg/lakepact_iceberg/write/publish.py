@@ -121,5 +121,4 @@ def _own_snapshots(table: Table, branch: str) -> tuple[list[Json], int | None]:
 
 
 def _present(snapshot: SnapshotFiles, wanted: dict[tuple[object, ...], ContentFile]) -> list[ContentFile]:
-    files = (file for part in snapshot.everything() for file in snapshot.files(part.manifest))
-    return [file for file in files if file.identity in wanted]
+    return [file for file in snapshot.data_files() if file.identity in wanted]
