@@ -17,6 +17,7 @@ from lakepact_catalog.commit.pending import (
     PendingUpdate,
     existing_record,
     is_registration,
+    new_table,
 )
 from lakepact_catalog.store import draft_trials, table_history
 from lakepact_common.models import to_datetime
@@ -48,7 +49,7 @@ def record_commit(
     is_known = action in ("undropped", "replaced")
     changes = [] if is_known else summarize(change, enforcement.has_value_promises)
     is_drop = isinstance(change, PendingDrop)
-    rows = None if is_drop else _row_count(result.table)
+    rows = None if is_drop else _row_count(new_table(change) or result.table)
     if action != "absorbed":
         table_history.append(
             transaction.connection, record, context.caller.actor, action or verb, rows, changes, context.now

@@ -1,10 +1,12 @@
 """What an operation may look at while it proposes a change."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.version_access import authorize_version
+from lakepact_catalog.commit.turns import Turn
 from lakepact_catalog.model import identifiers, privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
@@ -36,7 +38,9 @@ class CommitContext:
     database: Database
     access: AccessControl
     tables: TableStore
+    turn: Turn
     written: list[str] = field(default_factory=list)  # files to delete if the commit is not made
+    unwritten: Mapping[str, bytes] = field(default_factory=dict)  # files to write if the commit passes
 
     @property
     def now_ms(self) -> int:

@@ -38,6 +38,7 @@ from lakepact_contracts.model import Contract, TablePromises
 from lakepact_contracts.rules import RuleViolation, TableChange
 from lakepact_events.outbox.log import UnitOfWork
 from lakepact_iceberg.io.budget import Budget
+from lakepact_iceberg.io.file_cache import OverlayReader
 from lakepact_iceberg.metadata import schemas
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 from lakepact_iceberg.metadata.table import Table
@@ -182,6 +183,9 @@ class ContractEnforcer:
                 transaction, context.caller, context.warehouse, violations, context.now
             )
 
+    def has_contracts(self, context: CommitContext, record: TableRecord) -> bool:
+        return bool(self._contracts_of(context, record))
+
     def _checks(self, context: CommitContext, result: EnforcementResult) -> Iterator[_ContractCheck]:
         changes_by_name = []
         if leaving := _change_under_current_name(result.change, context.now):
@@ -226,6 +230,7 @@ class ContractEnforcer:
         if not (promises.about_data or promises.about_change):
             return
         files = context.tables.file_reader(context.warehouse, result.change.table_id, result.claim.locations)
+        files = OverlayReader(files, context.unwritten) if context.unwritten else files
         report = commit_checks.run(self.checker, files, promises, check.change.before, after, budget)
         has_later_checks = report.moved and bool(promises.after_commit)
         if has_later_checks and check.change.is_rebuild and not report.violations:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+from lakepact_catalog.commit import rebasing
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.pending import (
     NoChange,
@@ -66,7 +67,8 @@ class UpdateTable:
         asserts_create = [isinstance(item, requirements.AssertCreate) for item in self.request.requirements]
         if not any(asserts_create):
             record, file = context.load_for_write(self.name, "table")
-            return _update_table(context, record, file, self.request)
+            request = rebasing.up_to_date(context, record, file.table, self.request)
+            return _update_table(context, record, file, request)
         if not all(asserts_create):
             raise BadRequestError("Invalid create requirements: assert-create cannot be joined by others")
         return self._finish_staged_create(context)

@@ -1,9 +1,7 @@
-"""The one commit path: every change to a table or a view passes through `CommitPipeline.commit`."""
+"""The one commit path: every change to a table or a view passes through `CommitPipeline`."""
 
-import random
-import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -35,6 +33,7 @@ from lakepact_catalog.commit.pending import (
     PendingUpdate,
 )
 from lakepact_catalog.commit.rebuilds import OverdueRebuildError
+from lakepact_catalog.commit.turns import ATTEMPTS, Turn
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller, check_may_change
 from lakepact_catalog.model.records import TableRecord, Warehouse
@@ -53,8 +52,6 @@ from lakepact_common.json_types import Json
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_iceberg.io.stores import deleted_on_error
 from lakepact_iceberg.metadata.table import Table
-
-ATTEMPTS = 20
 
 T = TypeVar("T")
 TransactionHook = Callable[[UnitOfWork, list[CommitResult]], None]
@@ -82,9 +79,9 @@ class CommitPipeline:
         names = [operation.name for operation in operations]
         if len(set(map(identifiers.key, names))) < len(names):
             raise BadRequestError("A transaction can change each table only once")
-        with self.locks.acquire(warehouse, names):
-            for attempt in range(ATTEMPTS):
-                context = self._context(caller, warehouse)
+        with self.locks.acquire(warehouse, names), closing(Turn(self.log.database, warehouse, names)) as turn:
+            for _ in range(ATTEMPTS):
+                context = self.context(caller, warehouse, turn)
                 try:
                     with deleted_on_error(warehouse.store, context.written):
                         checked = quarantine.divert(context, self.enforcer, self._check(context, operations))
@@ -96,7 +93,7 @@ class CommitPipeline:
                 except OverdueRebuildError as overdue:
                     self.end_overdue_rebuild(warehouse, overdue.record)
                 except ConcurrentModificationError:
-                    time.sleep(random.uniform(0, 0.002 * attempt))
+                    turn.wait()
                 else:
                     for result in results:
                         self._after_commit(context, result)
@@ -107,7 +104,7 @@ class CommitPipeline:
 
     def end_overdue_rebuild(self, warehouse: Warehouse, record: TableRecord) -> None:
         """Does nothing if the table has changed since `record` was read."""
-        context = self._context(SYSTEM_CALLER, warehouse)
+        context = self.context(SYSTEM_CALLER, warehouse)
         for ending in rebuilds.endings(context, record):
             checked = self.enforcer.check(context, ending)
             if not any(result.violations or result.overridden for result in checked):
@@ -121,7 +118,7 @@ class CommitPipeline:
     ) -> list[PendingChange]:
         """Returns what a commit would do. Nothing changes, and a refusal gives no event."""
         try:
-            checked = self._check(self._context(caller, warehouse), operations)
+            checked = self._check(self.context(caller, warehouse), operations)
         except OverdueRebuildError as overdue:
             self.end_overdue_rebuild(warehouse, overdue.record)
             return self.dry_run(caller, warehouse, operations)
@@ -131,7 +128,7 @@ class CommitPipeline:
 
     def stage(self, caller: Caller, warehouse: Warehouse, create: Create) -> Table:
         """Returns the metadata that a create would start from. Contracts check the commit that finishes it."""
-        context = self._context(caller, warehouse)
+        context = self.context(caller, warehouse)
         change = rebuilds.with_held_id(context, create.propose(context))
         check_may_change(caller, change.name)
         claim = location_checks.check(context, change)
@@ -151,8 +148,20 @@ class CommitPipeline:
             warehouse.store.prepare(f"{change.after.metadata['location']}/{directory}")
         return change.after
 
-    def _context(self, caller: Caller, warehouse: Warehouse) -> CommitContext:
-        return CommitContext(caller, warehouse, self.log.clock(), self.log.database, self.access, self.tables)
+    def context(self, caller: Caller, warehouse: Warehouse, turn: Turn | None = None) -> CommitContext:
+        database = self.log.database
+        turn = turn or Turn(database, warehouse, ())
+        return CommitContext(caller, warehouse, self.log.clock(), database, self.access, self.tables, turn)
+
+    @contextmanager
+    def transaction(self) -> Iterator[UnitOfWork]:
+        try:
+            with self.log.transaction() as transaction:
+                yield transaction
+        except DB_UNAVAILABLE as error:
+            raise OutcomeUnknownError(
+                "The database failed during the commit. Load the table to see if it took effect."
+            ) from error
 
     def _check(self, context: CommitContext, operations: Sequence[Operation]) -> list[EnforcementResult]:
         """Proposes the operations' changes, and checks them. The changes that go with them come first."""
@@ -187,26 +196,21 @@ class CommitPipeline:
         requested: list[CommitResult],
         hook: TransactionHook | None,
     ) -> None:
-        try:
-            with self.log.transaction() as transaction:
-                connection = transaction.connection
-                if len(checked) > 1 or any(result.needs_warehouse_lock for result in checked):
-                    warehouses.lock(connection, context.warehouse)
-                revalidate_views(connection, context.warehouse, checked)
-                for enforcement, result in zip(checked, results, strict=True):
-                    self.backend.apply(connection, context, result)
-                    _reserve(connection, context.warehouse, result.record.id, enforcement.claim)
-                    if enforcement.needs_worker:
-                        unverified.mark(connection, result.record, _previous_snapshot_id(result.change))
-                    commit_events.record_commit(transaction, context, result, enforcement)
-                self.enforcer.revalidate(transaction, context, checked)
-                if hook:
-                    hook(transaction, requested)
-                idempotency.save(connection, context.caller, _idempotent_outcome(requested), context.now)
-        except DB_UNAVAILABLE as error:
-            raise OutcomeUnknownError(
-                "The database failed during the commit. Load the table to see if it took effect."
-            ) from error
+        with self.transaction() as transaction:
+            connection = transaction.connection
+            if len(checked) > 1 or any(result.needs_warehouse_lock for result in checked):
+                warehouses.lock(connection, context.warehouse)
+            revalidate_views(connection, context.warehouse, checked)
+            for enforcement, result in zip(checked, results, strict=True):
+                self.backend.apply(connection, context, result)
+                _reserve(connection, context.warehouse, result.record.id, enforcement.claim)
+                if enforcement.needs_worker:
+                    unverified.mark(connection, result.record, _previous_snapshot_id(result.change))
+                commit_events.record_commit(transaction, context, result, enforcement)
+            self.enforcer.revalidate(transaction, context, checked)
+            if hook:
+                hook(transaction, requested)
+            idempotency.save(connection, context.caller, idempotent_outcome(requested), context.now)
 
     def _after_commit(self, context: CommitContext, result: CommitResult) -> None:
         if context.caller is not SYSTEM_CALLER and _counts_as_write(result.change):
@@ -245,7 +249,7 @@ def _counts_as_write(change: PendingChange) -> bool:
     return isinstance(change, PendingCreate | PendingAssetCreate | PendingAssetUpdate | PendingReplace)
 
 
-def _idempotent_outcome(results: list[CommitResult]) -> Json:
+def idempotent_outcome(results: list[CommitResult]) -> Json:
     """Returns what a retry needs in order to be answered like the request itself."""
     if not results or results[0].file is None:
         return {}

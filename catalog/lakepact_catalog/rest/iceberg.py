@@ -20,13 +20,14 @@ from lakepact_catalog.model.records import DEFAULT_WAREHOUSE, TableKind
 from lakepact_catalog.rest import params
 from lakepact_catalog.rest.pagination import PAGE_PARAMS, paginate
 from lakepact_catalog.rest.path_names import name_in_path, name_in_path_and_body, namespace_in_path
-from lakepact_catalog.rest.routing import IcebergContext, IcebergRouter, warehouse_name
+from lakepact_catalog.rest.routing import IcebergContext, IcebergRouter, QueuedCommit, warehouse_name
 from lakepact_catalog.rest.table_response import etag, table_response
 from lakepact_catalog.services.tables import LoadedTable
 from lakepact_catalog.storage.s3_signer import SignRequest
 from lakepact_common.errors import BadRequestError, NotFoundError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.metadata import requests
+from lakepact_iceberg.metadata.appends import Append
 
 router = IcebergRouter()
 _NAMESPACE = "/{prefix}/namespaces/{namespace}"
@@ -58,14 +59,27 @@ async def load_table(context: IcebergContext) -> Response:
     return table_response(LoadedTable(file, table.storage), snapshots == "refs")
 
 
-@router.add("POST", _TABLE)
+def _queued_update(context: IcebergContext, body: requests.CommitTableRequest) -> QueuedCommit:
+    if "+" in context.request.scope["path"]:  # reading the name takes the database
+        return QueuedCommit([(context.request.scope["path"],)])
+    return QueuedCommit([name_in_path_and_body(context, "table", body.identifier)], Append.of(body))
+
+
+def _queued_transaction(_: IcebergContext, body: requests.CommitTransactionRequest) -> QueuedCommit:
+    """DuckDB sends even a single append as a transaction."""
+    names = [change.identifier.path for change in body.table_changes if change.identifier]
+    is_single = len(names) == len(body.table_changes) == 1
+    return QueuedCommit(names, Append.of(body.table_changes[0]) if is_single else None)
+
+
+@router.add("POST", _TABLE, queued=_queued_update)
 def update_table(context: IcebergContext, body: requests.CommitTableRequest) -> Response:
     return _commit_and_load(
         context, UpdateTable(name_in_path_and_body(context, "table", body.identifier), body)
     )
 
 
-@router.add("POST", "/{prefix}/transactions/commit", 204)
+@router.add("POST", "/{prefix}/transactions/commit", 204, queued=_queued_transaction)
 def commit_transaction(context: IcebergContext, body: requests.CommitTransactionRequest) -> None:
     operations = [
         UpdateTable(change.identifier.path, change) for change in body.table_changes if change.identifier

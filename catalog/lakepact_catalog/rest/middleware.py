@@ -19,6 +19,7 @@ from starlette.responses import Response
 from lakepact_catalog.model.caller import Caller, engine_of
 from lakepact_catalog.model.principals import ANONYMOUS, SUPERUSER, Principal
 from lakepact_catalog.rest import error_responses
+from lakepact_catalog.rest.commit_queue import CommitQueue
 from lakepact_catalog.rest.db_timeout import DatabaseTimeout
 from lakepact_catalog.rest.load_shedding import Admission, LoadClass, LoadShedder
 from lakepact_catalog.rest.rate_limit import RateLimiter
@@ -64,6 +65,7 @@ class RequestMiddleware:
     ) -> None:
         self.authentication = authentication
         self.shedder = LoadShedder()
+        self.commits = CommitQueue()
         self.rate_limiter = RateLimiter(rate_limit, burst=2 * rate_limit)
         self.failed_login_limiter = RateLimiter(5, burst=100)
         # There are two pools, so that commits that wait for storage or for a lock never hold up a read.

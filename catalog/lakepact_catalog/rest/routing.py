@@ -3,9 +3,10 @@
 import hashlib
 import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar, get_type_hints
 from urllib.parse import unquote
 
@@ -16,6 +17,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from lakepact_catalog.commit.append_groups import WaitingAppend
 from lakepact_catalog.model.caller import IdempotencyKey
 from lakepact_catalog.model.records import DEFAULT_WAREHOUSE
 from lakepact_catalog.rest import error_responses, params
@@ -37,6 +39,10 @@ from lakepact_common.errors import (
     DuplicateRequestError,
     MaskedNotFoundError,
 )
+from lakepact_common.names import Identifier
+from lakepact_iceberg.metadata.appends import Append
+
+_PARSE_AT_ONCE_BYTES = 64 << 10  # a larger body would hold up the event loop
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -56,6 +62,17 @@ class IcebergServices:
 IcebergContext = RequestContext[IcebergServices]
 
 
+@dataclass(frozen=True, slots=True)
+class QueuedCommit:
+    """What a request is going to change, as far as that can be told without the database."""
+
+    names: Sequence[Identifier]
+    append: Append | None = None  # set if the request is one append, and its table's name is certain
+
+
+FindQueued = Callable[[IcebergContext, Any], QueuedCommit]
+
+
 @dataclass(frozen=True)
 class IcebergRoute:
     method: str
@@ -66,6 +83,7 @@ class IcebergRoute:
     body: type[BaseModel] | None
     is_idempotent: bool  # whether it honours `Idempotency-Key`
     is_public: bool
+    queued: FindQueued | None
 
 
 @dataclass
@@ -81,15 +99,27 @@ class IcebergRouter:
         query: Mapping[str, type] | None = None,
         read_only: bool = False,
         public: bool = False,
+        queued: FindQueued | None = None,
     ) -> Callable[[Handler], Handler]:
-        """`read_only` marks a POST that changes nothing which a retry could repeat."""
+        """`read_only` marks a POST that changes nothing which a retry could repeat.
+
+        A route with `queued` waits for its tables before it takes a thread.
+        """
 
         def register(handler: Handler) -> Handler:
             body = get_type_hints(handler).get("body")
             is_idempotent = method in ("POST", "DELETE") and not read_only
             self.routes.append(
                 IcebergRoute(
-                    method, f"/catalog/v1{path}", handler, status, query or {}, body, is_idempotent, public
+                    method,
+                    f"/catalog/v1{path}",
+                    handler,
+                    status,
+                    query or {},
+                    body,
+                    is_idempotent,
+                    public,
+                    queued,
                 )
             )
             return handler
@@ -139,19 +169,41 @@ class _Endpoint:
         content = await context.read_body() if route.body else b""
         if route.is_idempotent and (key := _idempotency_key(context, content)):
             context.caller = replace(context.caller, idempotency_key=key)
-            return await context.run(self._call_once, context, content, key)
-        return await context.run(self._call, context, content)
+        if route.queued and route.body:
+            parse = partial(_parse_commit, route.body, route.queued, context, content)
+            if parsed := parse() if len(content) <= _PARSE_AT_ONCE_BYTES else await context.run(parse):
+                return await self._queue(context, *parsed)
+        return await context.run(self._answer, context, content)
 
-    def _call(self, context: IcebergContext, content: bytes) -> Response:
-        route = self._route
-        result = (
-            route.handler(context, params.parse_body(route.body, content))
-            if route.body
-            else route.handler(context)
+    async def _queue(self, context: IcebergContext, body: BaseModel, commit: QueuedCommit) -> Response:
+        warehouse = warehouse_name(context)
+        reply = await self._middleware.commits.commit(
+            warehouse,
+            commit.names,
+            WaitingAppend(context.caller, commit.append) if commit.append else None,
+            lambda appends: context.run(
+                context.services.tables.commit_appends, warehouse, commit.names[0], appends
+            ),
+            lambda: context.run(self._answer, context, body),
         )
-        return _render(result, route.status)
+        if isinstance(reply, Response):
+            return reply
+        return table_response(reply) if self._route.status == 200 else _render(None, self._route.status)
 
-    def _call_once(self, context: IcebergContext, content: bytes, key: IdempotencyKey) -> Response:
+    def _answer(self, context: IcebergContext, body: BaseModel | bytes) -> Response:
+        key = context.caller.idempotency_key
+        return self._call_once(context, body, key) if key else self._call(context, body)
+
+    def _call(self, context: IcebergContext, body: BaseModel | bytes) -> Response:
+        route = self._route
+        if route.body is None:
+            return _render(route.handler(context), route.status)
+        parsed = params.parse_body(route.body, body) if isinstance(body, bytes) else body
+        return _render(route.handler(context, parsed), route.status)
+
+    def _call_once(
+        self, context: IcebergContext, content: BaseModel | bytes, key: IdempotencyKey
+    ) -> Response:
         service = context.services.idempotency
         while (outcome := service.earlier_outcome(key)) is None:
             with suppress(DuplicateRequestError):
@@ -166,6 +218,17 @@ class _Endpoint:
         if status == 200 and "file" in outcome:
             return table_response(service.committed_table(context.caller, warehouse_name(context), outcome))
         return _render(outcome.get("body"), status)
+
+
+def _parse_commit(
+    model: type[BaseModel], queued: FindQueued, context: IcebergContext, content: bytes
+) -> tuple[BaseModel, QueuedCommit] | None:
+    """Returns None for a bad request, which need not wait to be refused."""
+    try:
+        body = params.parse_body(model, content)
+        return body, queued(context, body)
+    except BadRequestError:
+        return None
 
 
 def _idempotency_key(context: IcebergContext, content: bytes) -> IdempotencyKey | None:

@@ -9,7 +9,7 @@ from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.commit import contract_transitions
 from lakepact_catalog.commit.contract_transitions import Transition
 from lakepact_catalog.commit.locks import TableLocks
-from lakepact_catalog.commit.pipeline import ATTEMPTS
+from lakepact_catalog.commit.turns import ATTEMPTS
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege

@@ -1,12 +1,14 @@
 """Loads, lists and changes Iceberg tables and views."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.auth.storage_access import StorageAccess, StorageDelegation
 from lakepact_catalog.commit import location_checks
+from lakepact_catalog.commit.append_groups import AppendGroup, WaitingAppend
 from lakepact_catalog.commit.operations import Create, Drop, Operation, Register, read_for_registration
 from lakepact_catalog.commit.pipeline import CommitPipeline
 from lakepact_catalog.model import privileges
@@ -20,7 +22,7 @@ from lakepact_catalog.store.table_versions import VersionedTable, VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
-from lakepact_common.errors import MetadataFileLostError
+from lakepact_common.errors import CatalogError, MetadataFileLostError, OutcomeUnknownError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_events.outbox.log import EventLog
@@ -148,6 +150,26 @@ class TableService:
             storage = StorageAccess(caller, warehouse, record.name, record.id, write=True)
             return LoadedTable(result.file, self.delegation.table_config(storage))
         return LoadedTable(result.file, {"config": warehouse.client_config})
+
+    def commit_appends(
+        self, warehouse_name: str, name: Identifier, appends: Sequence[WaitingAppend]
+    ) -> dict[WaitingAppend, LoadedTable | OutcomeUnknownError]:
+        """Commits those of the appends that can be made as one group. Each of the others must be made alone."""
+        warehouses = {}
+        for waiting in appends:
+            with suppress(CatalogError):
+                warehouses[waiting] = self.resolver.warehouse(waiting.caller, warehouse_name)
+        if not warehouses:
+            return {}
+        warehouse = next(iter(warehouses.values()))
+        replies: dict[WaitingAppend, LoadedTable | OutcomeUnknownError] = {}
+        for waiting, outcome in AppendGroup(self.pipeline, warehouse, name).commit(list(warehouses)).items():
+            if isinstance(outcome, OutcomeUnknownError):
+                replies[waiting] = outcome
+            else:
+                assert outcome.file is not None
+                replies[waiting] = LoadedTable(outcome.file, {"config": warehouse.client_config})
+        return replies
 
     def stage(self, caller: Caller, warehouse_name: str, create: Create) -> Json:
         """Returns the spec's result of a staged create, which has metadata but no metadata file."""

@@ -48,6 +48,7 @@ from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_iceberg.io.file_cache import CachingReader, FileCache
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
+from lakepact_iceberg.manifest.manifest_list import ListCache
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 
 _MEMORY_PER_BYTE = 8  # bytes of memory for each byte of a cached file, as text and parsed
@@ -265,6 +266,7 @@ class TableStore:
             cache_bytes, lambda item: min(cache_bytes, 2000 + len(item[1].text) * _MEMORY_PER_BYTE)
         )
         self._manifests = FileCache(cache_bytes // 2)
+        self.manifest_lists = ListCache()
 
     def lookup(self, warehouse: Warehouse, name: Identifier) -> TableRecord | None:
         with self._database.read() as connection:

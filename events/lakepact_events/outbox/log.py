@@ -10,6 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import groupby
+from operator import itemgetter
 
 import orjson
 from sqlalchemy import (
@@ -76,10 +78,10 @@ jumps = Table(
 )
 
 _BASE = "(SELECT coalesce(max(base), 0) FROM log_jumps)"
-_NEXT_IN_STREAM = Statement(
-    f"INSERT INTO streams (key, sequence) VALUES (:key, {_BASE} + 1) ON CONFLICT (key) DO UPDATE SET sequence = "
-    "CASE WHEN streams.sequence < excluded.sequence THEN excluded.sequence ELSE streams.sequence + 1 END "
-    "RETURNING sequence"
+_ADVANCE_STREAM = Statement(
+    f"INSERT INTO streams (key, sequence) VALUES (:key, {_BASE} + :count) ON CONFLICT (key) DO UPDATE SET sequence = "
+    "CASE WHEN streams.sequence + :count < excluded.sequence THEN excluded.sequence "
+    "ELSE streams.sequence + :count END RETURNING sequence"
 )
 _APPEND = Statement("INSERT INTO events (at, body) VALUES (:at, :body)")
 _TRIMMED = select(marks.c.trimmed)
@@ -124,12 +126,12 @@ class UnitOfWork:
     """A transaction, and the events that are committed with it."""
 
     connection: Connection
-    pending_events: list[tuple[str, str, str, Data]] = field(default_factory=list)
+    pending_events: list[tuple[str, str, str, Data, str]] = field(default_factory=list)
 
     def emit(self, what: str, key: str, subject: str, data: Data) -> None:
         """Queues an event of type `noun.verb`. Events with the same key are numbered, and delivered in order."""
         assert type(data) is TYPES[f"lakepact.{what}"]
-        self.pending_events.append((f"lakepact.{what}", key, subject, data))
+        self.pending_events.append((f"lakepact.{what}", key, subject, data, REQUEST_ID.get()))
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -174,11 +176,14 @@ class EventLog:
             yield unit_of_work
             now = self.clock()
             # Streams are locked last and in order of key, so that no two transactions deadlock on them.
-            for kind, key, subject, data in sorted(unit_of_work.pending_events, key=lambda event: event[1]):
-                (sequence,) = _NEXT_IN_STREAM.first(connection, {"key": key})
-                _APPEND.execute(
-                    connection, {"at": now, "body": envelope(kind, key, subject, data, now, sequence)}
-                )
+            for key, queued in groupby(sorted(unit_of_work.pending_events, key=itemgetter(1)), itemgetter(1)):
+                of_key = list(queued)
+                (last,) = _ADVANCE_STREAM.first(connection, {"key": key, "count": len(of_key)})
+                for sequence, (kind, _, subject, data, request_id) in enumerate(
+                    of_key, last - len(of_key) + 1
+                ):
+                    body = envelope(kind, key, subject, data, now, sequence, request_id)
+                    _APPEND.execute(connection, {"at": now, "body": body})
         if unit_of_work.pending_events:
             self.on_append()
 
@@ -293,7 +298,10 @@ def sequences(connection: Connection, keys: list[str]) -> dict[str, int]:
     }
 
 
-def envelope(kind: str, key: str, subject: str, data: Data, now: float, sequence: int) -> bytes:
+def envelope(
+    kind: str, key: str, subject: str, data: Data, now: float, sequence: int, request_id: str = ""
+) -> bytes:
+    request_id = request_id or REQUEST_ID.get()
     return orjson.dumps(
         {
             "specversion": "1.0",
@@ -305,7 +313,7 @@ def envelope(kind: str, key: str, subject: str, data: Data, now: float, sequence
             "datacontenttype": "application/json",
             "partitionkey": key,
             "sequence": f"{sequence:020}",
-            **({"requestid": REQUEST_ID.get()} if REQUEST_ID.get() else {}),
+            **({"requestid": request_id} if request_id else {}),
             "data": orjson.Fragment(data.model_dump_json()),
         },
         option=orjson.OPT_UTC_Z,

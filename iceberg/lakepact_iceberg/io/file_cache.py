@@ -1,6 +1,7 @@
 """Keeps the contents of files that never change, such as manifests, so that a repeat makes no request."""
 
 import threading
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -46,6 +47,24 @@ class CachingReader:
             content = self.store.read(location, max_bytes)
             self.cache.put(key, content)
         return content
+
+    def open(self, location: str) -> BinaryIO:
+        return self.store.open(location)
+
+
+@dataclass(frozen=True, slots=True)
+class OverlayReader:
+    """Reads some files from memory, where they may be before they are written."""
+
+    store: FileReader
+    files: Mapping[str, bytes]
+
+    @property
+    def is_remote(self) -> bool:
+        return self.store.is_remote
+
+    def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes:
+        return self.files[location] if location in self.files else self.store.read(location, max_bytes)
 
     def open(self, location: str) -> BinaryIO:
         return self.store.open(location)

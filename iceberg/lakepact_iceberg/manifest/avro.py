@@ -1,19 +1,21 @@
-"""Reads an Avro container file as plain values, within a limit on its decompressed size.
+"""Reads and writes Avro container files as plain values. A read has a limit on its decompressed size.
 
 fastavro's own reader has no such limit, and turns logical types into Python's, which cannot hold every date.
 """
 
 import bz2
 import io
+import os
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from lakepact_common.errors import BadRequestError
+from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io.budget import InconclusiveError, UnreadableFileError
 from lakepact_iceberg.io.stores import MAX_READ_BYTES, FileReader
@@ -71,6 +73,34 @@ def with_valid_schema(content: bytes) -> bytes:
     header["meta"]["avro.schema"] = orjson.dumps(_with_unique_names(schema, Counter()))
     schemaless_writer(output, header_schema, header)
     return output.getvalue() + source.read()
+
+
+def header(content: bytes) -> dict[str, bytes]:
+    """Returns the metadata of a file that `records` has read."""
+    from fastavro import schemaless_reader
+
+    fields: Any = schemaless_reader(io.BytesIO(content), _parse_schema(_HEADER)[1])
+    return dict(fields["meta"])
+
+
+def encode(schema: bytes, record: Json) -> bytes:
+    from fastavro import schemaless_writer
+
+    output = io.BytesIO()
+    schemaless_writer(output, _parse_schema(schema)[1], record)
+    return output.getvalue()
+
+
+def container(metadata: dict[str, bytes], encoded: Sequence[bytes]) -> bytes:
+    """Returns a file of records that are encoded already, with the schema that is under `avro.schema`."""
+    sync = os.urandom(16)
+    pieces = [
+        encode(_HEADER, {"magic": b"Obj\x01", "meta": metadata | {"avro.codec": b"deflate"}, "sync": sync})
+    ]
+    for block in chunks(encoded):
+        data = zlib.compress(b"".join(block), 1, wbits=-15)
+        pieces.append(encode(_BLOCK, {"count": len(block), "data": data, "sync": sync}))
+    return b"".join(pieces)
 
 
 def _decode(content: bytes) -> Iterator[tuple[Json, Json]]:

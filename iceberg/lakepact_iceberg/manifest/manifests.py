@@ -17,7 +17,7 @@ DATA, POSITION_DELETES, EQUALITY_DELETES = 0, 1, 2
 FILE_PATH_ID, POSITION_ID = 2147483546, 2147483545  # the columns of a position delete file
 MAX_ENTRIES = 5000  # in a manifest that Lakepact writes, and so in memory at once
 _STATUSES = ("existing", "added", "deleted")  # of an entry
-_ADDED, _DELETED = 1, 2
+EXISTING, ADDED, DELETED = 0, 1, 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,7 +97,7 @@ def read_list(store: FileReader, snapshot: Json, whole: bool = False) -> list[Ma
     if "manifest-list" not in snapshot or snapshot.get("key-id"):
         raise InconclusiveError("the snapshot is encrypted, or is older than manifest lists")
     result = []
-    for get in _records(store, snapshot["manifest-list"]):
+    for get in records(store, snapshot["manifest-list"]):
         counts = (get(512, "added_rows_count"), get(513, "existing_rows_count"))
         result.append(
             Manifest(
@@ -122,7 +122,7 @@ def read_paths(store: FileReader, manifest: Manifest) -> list[str]:
 def counts(store: FileReader, manifest: Manifest) -> dict[str, int]:
     """Counts a manifest's files and rows by status, under the field names of a manifest list."""
     totals = {f"{status}_{what}_count": 0 for status in _STATUSES for what in ("files", "rows")}
-    for entry in _records(store, manifest.path):
+    for entry in records(store, manifest.path):
         status = _STATUSES[entry(0, "status", int)]
         totals[f"{status}_files_count"] += 1
         totals[f"{status}_rows_count"] += entry.inner(2, "data_file")(103, "record_count", int)
@@ -141,7 +141,7 @@ def read_files(
 
 
 def _live_entries(store: FileReader, manifest: Manifest) -> Iterator["Record"]:
-    return (entry for entry in _records(store, manifest.path) if entry(0, "status") != _DELETED)
+    return (entry for entry in records(store, manifest.path) if entry(0, "status") != DELETED)
 
 
 def _content_file(
@@ -176,7 +176,7 @@ def _content_file(
         sequence=sequence,
         file_sequence=_own_or_inherited(entry(4, "file_sequence_number"), manifest.sequence),
         snapshot_id=_own_or_inherited(entry(1, "snapshot_id"), manifest.added_by),
-        is_added=entry(0, "status") == _ADDED,
+        is_added=entry(0, "status") == ADDED,
         equality_ids=tuple(get(135, "equality_ids") or ()),
         referenced=get(143, "referenced_data_file"),
         blob=None if offset is None else (offset, get(145, "content_size_in_bytes", int)),
@@ -241,11 +241,15 @@ class Record:
             raise UnreadableFileError(f"{self.path} has an entry without {name}")
         return value
 
+    def name(self, field_id: int, name: str) -> str:
+        """Returns what the file calls a field."""
+        return str(self.fields[field_id]["name"]) if field_id in self.fields else name
+
     def inner(self, field_id: int, name: str) -> "Record":
         return Record(self.path, self.fields, self(field_id, name, dict))
 
 
-def _records(store: FileReader, path: str) -> Iterator[Record]:
+def records(store: FileReader, path: str) -> Iterator[Record]:
     by_id = None
     for schema, record in avro.records(store, path):
         if by_id is None:

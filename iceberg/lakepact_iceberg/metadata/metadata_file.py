@@ -66,7 +66,6 @@ class MetadataFile:
             raise BadRequestError(
                 f"write.metadata.compression-codec must be none or gzip, not {codec[:100]!r}"
             )
-        folder = properties.get("write.metadata.path", f"{table.metadata['location']}/metadata").rstrip("/")
         version = _VERSION.match(previous.rpartition("/")[2]) if previous else None
         name = f"{int(version[1]) + 1 if version else 0:05}-{uuid.uuid4()}{'.gz' if codec == 'gzip' else ''}"
         text, spans = _serialize(table.metadata, earlier)
@@ -74,7 +73,7 @@ class MetadataFile:
             raise BadRequestError(
                 f"The table's metadata would pass {MAX_BYTES >> 20} MiB. Expire snapshots first."
             )
-        file = cls(f"{folder}/{name}.metadata.json", text, table)
+        file = cls(f"{metadata_folder(table)}/{name}.metadata.json", text, table)
         file.spans = spans
         return file
 
@@ -105,6 +104,10 @@ class MetadataFile:
             raise BadRequestError(
                 f"{what} names a schema, spec, sort order or snapshot that it does not hold"
             ) from None
+
+
+def metadata_folder(table: Table) -> str:
+    return table.properties.get("write.metadata.path", f"{table.metadata['location']}/metadata").rstrip("/")
 
 
 def _decompress(location: str, content: bytes) -> bytes:

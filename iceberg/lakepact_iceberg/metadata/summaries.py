@@ -13,6 +13,7 @@ _REMOVED_FIELDS = {
     "position-deletes": "removed-position-deletes",
     "equality-deletes": "removed-equality-deletes",
 }
+TOTAL_FIELDS = frozenset(f"total-{name}" for name in _REMOVED_FIELDS)
 
 
 def totals(table: Table, counts: Mapping[str, int]) -> dict[str, int]:

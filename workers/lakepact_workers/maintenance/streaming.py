@@ -4,28 +4,25 @@ Flink, Kafka Connect and Spark keep their progress in snapshot summaries. Each f
 the head of a branch, so every snapshot on the way there must stay too.
 """
 
-from collections.abc import Iterator
-
 from lakepact_common.json_types import Json
+from lakepact_iceberg.metadata.streaming_jobs import JobId, jobs_of
 from lakepact_iceberg.metadata.table import summary_count
 
 MAX_IDLE_PROPERTY = "lakepact.expire.max-writer-idle-ms"
 
 _FLINK_CHECKPOINT = "flink.max-committed-checkpoint-id"
 
-_WriterId = tuple[str, ...]  # the engine, then the ids that it gives the writer
-
 
 def snapshots_to_keep(ancestry: list[Json], idle_before_ms: float) -> int:
     """Returns how many snapshots of a branch to keep. `ancestry` starts at the branch's head."""
-    newest_index: dict[_WriterId, int] = {}
-    oldest_index: dict[_WriterId, int] = {}
+    newest_index: dict[JobId, int] = {}
+    oldest_index: dict[JobId, int] = {}
     for index, snapshot in enumerate(ancestry):
-        for writer in _writers(snapshot.get("summary") or {}):
+        for writer in jobs_of(snapshot):
             newest_index.setdefault(writer, index)
             oldest_index[writer] = index
     count = 0
-    successors: dict[str, _WriterId] = {}  # for each Flink operator, the job that ran it next
+    successors: dict[str, JobId] = {}  # for each Flink operator, the job that ran it next
     for writer, index in newest_index.items():
         is_replaced = False
         if writer[0] == "flink" and (operator := writer[2]):
@@ -38,12 +35,3 @@ def snapshots_to_keep(ancestry: list[Json], idle_before_ms: float) -> int:
         if not is_replaced and ancestry[index]["timestamp-ms"] >= idle_before_ms:
             count = index + 1
     return count
-
-
-def _writers(summary: dict[str, str]) -> Iterator[_WriterId]:
-    if job := summary.get("flink.job-id"):
-        yield "flink", job, summary.get("flink.operator-id", "")
-    if query := summary.get("spark.sql.streaming.queryId"):
-        yield "spark", query
-    # The key ends in the control topic and the consumer group.
-    yield from (("kafka", key) for key in summary if key.startswith("kafka.connect.offsets."))

@@ -19,3 +19,11 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("key", name=op.f("file_counts_pk")),
     )
     op.create_index(op.f("file_counts_used_at_ix"), "file_counts", ["used_at"])
+    op.create_table(
+        "commit_turns",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("key", KEY, nullable=False),
+        sa.Column("expires_at", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("commit_turns_pk")),
+        sqlite_autoincrement=True,
+    )

@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 
 from lakepact_catalog.auth.resolver import NameResolver
-from lakepact_catalog.commit.pipeline import ATTEMPTS
+from lakepact_catalog.commit.turns import ATTEMPTS
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.services.contract_validation import ContractValidation
