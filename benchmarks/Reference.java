@@ -2,6 +2,7 @@ package org.apache.iceberg.rest;
 
 import java.io.File;
 import java.net.InetSocketAddress;
+import java.util.HashMap;
 import java.util.Map;
 import org.apache.iceberg.CatalogUtil;
 import org.apache.iceberg.Files;
@@ -30,13 +31,17 @@ public class Reference {
   }
 
   public static void main(String[] arguments) throws Exception {
-    var settings = Map.of(
+    var settings = new HashMap<>(Map.of(
         "type", "jdbc",
         "uri", arguments[1],
         "warehouse", arguments[2],
         "clients", arguments[1].contains("sqlite") ? "1" : "10",
         "jdbc.schema-version", "V1",
-        "io-impl", PlainFiles.class.getName());
+        "io-impl", PlainFiles.class.getName()));
+    for (int index = 3; index < arguments.length; index++) {
+      String[] setting = arguments[index].split("=", 2);
+      settings.put(setting[0], setting[1]);
+    }
     var adapter = new RESTCatalogAdapter(CatalogUtil.buildIcebergCatalog("reference", settings, null));
     var context = new ServletContextHandler();
     context.addServlet(new ServletHolder(new RESTCatalogServlet(adapter)), "/*");

@@ -22,32 +22,30 @@ SUMMARY = {"operation": "append"} | dict.fromkeys(
 )
 
 
+def create_table(url, name, login, columns, warehouse=None, properties=None):
+    """Returns the table's URL and its location."""
+    with httpx.Client(headers=login, timeout=60) as http:
+        config = http.get(f"{url}/v1/config", params={"warehouse": warehouse} if warehouse else {})
+        config = config.raise_for_status().json()
+        prefix = (config["defaults"] | config["overrides"]).get("prefix")
+        base = f"{url}/v1/{prefix}/namespaces" if prefix else f"{url}/v1/namespaces"
+        http.post(base, json={"namespace": ["bench"]})
+        body = {"name": name, "schema": {"type": "struct", "fields": columns}, "properties": properties or {}}
+        created = http.post(f"{base}/bench/tables", json=body).raise_for_status().json()
+    return f"{base}/bench/tables/{name}", created["metadata"]["location"]
+
+
 class Table:
     """Each commit appends a snapshot and expires the oldest, so that the table keeps its size."""
 
     def __init__(self, url, snapshots, token=None, columns=COLUMNS, warehouse=None):
         self.url, self.name = urlsplit(url), f"t{uuid.uuid4().hex}"
         self.login = {"authorization": f"Bearer {token}"} if token else {}
-        http = httpx.Client(headers=self.login, timeout=60)
-        config = (
-            http.get(f"{url}/v1/config", params={"warehouse": warehouse} if warehouse else {})
-            .raise_for_status()
-            .json()
-        )
-        prefix = (config["defaults"] | config["overrides"]).get("prefix")
-        base = f"{url}/v1/{prefix}/namespaces" if prefix else f"{url}/v1/namespaces"
-        http.post(base, json={"namespace": ["bench"]})
-        body = {"name": self.name, "schema": {"type": "struct", "fields": columns}}
-        self.location = (
-            http.post(f"{base}/bench/tables", json=body).raise_for_status().json()["metadata"]["location"]
-        )
-        self.path, self.kept = urlsplit(f"{base}/bench/tables/{self.name}").path, deque()
+        address, self.location = create_table(url, self.name, self.login, columns, warehouse)
+        self.path, self.kept = urlsplit(address).path, deque()
         updates = [self._snapshot() for _ in range(snapshots)]
-        http.post(
-            f"{base}/bench/tables/{self.name}",
-            json={"requirements": [], "updates": [*updates, self._ref()]},
-        ).raise_for_status()
-        http.close()
+        body = {"requirements": [], "updates": [*updates, self._ref()]}
+        httpx.post(address, json=body, headers=self.login, timeout=60).raise_for_status()
 
     def _snapshot(self):
         number = self.kept[-1] + 1 if self.kept else 1
@@ -88,21 +86,25 @@ class Table:
             self._ref(),
             {"action": "remove-snapshots", "snapshot-ids": [self.kept.popleft()]},
         ]
-        body = json.dumps({"requirements": [head], "updates": updates})
+        return self.post({"requirements": [head], "updates": updates})
+
+    def post(self, request):
+        body = json.dumps(request)
         headers = f"{self._head()}content-type: application/json\r\ncontent-length: {len(body)}"
         return f"POST {self.path} HTTP/1.1\r\n{headers}\r\n\r\n{body}".encode()
 
 
-async def _reply(reader):
+async def read_reply(reader):
+    """Returns the status and the body."""
     head = await reader.readuntil(b"\r\n\r\n")
-    if not head.startswith(b"HTTP/1.1 200"):
-        raise RuntimeError(head + await reader.read(500))
     if length := re.search(rb"(?i)content-length: *(\d+)", head):
-        await reader.readexactly(int(length[1]))
-        return
+        return int(head[9:12]), await reader.readexactly(int(length[1]))
+    pieces = []
     while size := int(await reader.readline(), 16):
-        await reader.readexactly(size + 2)
+        pieces.append(await reader.readexactly(size))
+        await reader.readline()
     await reader.readline()
+    return int(head[9:12]), b"".join(pieces)
 
 
 async def drive(tables, request, seconds, rate=None):
@@ -122,7 +124,8 @@ async def drive(tables, request, seconds, rate=None):
                 place += len(tables)
             content, began = request(table), time.monotonic()
             writer.write(content)
-            await _reply(reader)
+            status, body = await read_reply(reader)
+            assert status == 200, body[:500]
             timings.append(((table.name, table.kept[-1]), began, time.monotonic()))
         writer.close()
 

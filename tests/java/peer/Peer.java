@@ -61,6 +61,11 @@ public final class Peer {
       case "rows" -> reading.planned(Expressions.alwaysTrue())
           .forEach(row -> found.add(Values.spell(table.schema().asStruct(), row.record())));
       case "files" -> table.newScan().planFiles().forEach(task -> found.add(task.file().location()));
+      case "lineage" -> reading.planned(Expressions.alwaysTrue()).forEach(row -> {
+        DataFile file = row.task().file();
+        Long rowId = file.firstRowId() == null ? null : file.firstRowId() + row.position();
+        found.add(Arrays.asList(row.record().getField("id"), file.dataSequenceNumber(), file.fileSequenceNumber(), rowId));
+      });
       case "decode_bounds" -> reading.decodeBounds();
       case "matching" -> {
         for (JsonNode filter : command.get("filters")) {
