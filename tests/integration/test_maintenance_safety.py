@@ -16,6 +16,7 @@ from lakepact_workers.maintenance import sorting
 from tests.support.lakes import field, ok, schema
 from tests.support.maintenance import files, ids, maintain
 from tests.support.snapshots import Writer
+from tests.support.workers import run_workers
 
 DAY = 86400
 
@@ -322,3 +323,14 @@ def test_a_purge_reports_whether_it_deleted_files(sqlite_server, shared):
         shared,
         not shared,
     )
+
+
+def test_a_policy_records_no_run_that_only_keeps_snapshots_for_a_streaming_writer(idle_server):
+    table = filled(idle_server, rows := pa.table({"id": [1]}), appends=0)
+    table.append(rows, KAFKA)
+    table.append(rows)
+    assert idle_server.cli("maintenance", "set", "sales.orders", "--task", "expire").status == 0
+    run_workers(idle_server)
+    idle_server.clock.ahead = 400 * DAY
+    run_workers(idle_server)
+    assert ok(idle_server.manage("GET", "tables/sales.orders/health"))["recent"] == []

@@ -18,15 +18,14 @@ from lakepact_workers.maintenance import branches, cleanup, streaming
 from lakepact_workers.maintenance.context import MaintenanceContext, Report, Skipped
 
 DEFAULT_SNAPSHOT_AGE = 5 * DAY
-_UNLIMITED_MS = 10**17
 _NUMBERED_METADATA_FILE = re.compile(r"/v?([0-9]{1,9})(-[^/]*)?(\.gz)?\.metadata\.json(\.gz)?$")
 
 
 def expire_snapshots(context: MaintenanceContext) -> Report:
     cleanup.check_gc_enabled(context.table)
-    past_retention = expirable(context, context.table, keep_for_streaming=False)
-    kept_for_streaming = past_retention - expirable(context, context.table)
-    report = _expire(context)
+    past_retention = _past_retention(context, context.table)
+    kept_for_streaming = past_retention & streaming.needed(context.table, context.log.clock() * 1000)
+    report = _expire(context, past_retention - kept_for_streaming)
     if kept_for_streaming:
         report["kept_for_streaming"] = len(kept_for_streaming)
     return report
@@ -54,11 +53,15 @@ def remove_old_metadata(context: MaintenanceContext) -> Report:
         return cleanup.delete_and_report(delete, old_files)
 
 
-def expirable(context: MaintenanceContext, table: Table, keep_for_streaming: bool = True) -> set[int]:
-    """Returns the ids of the snapshots that may be expired.
+def expirable(context: MaintenanceContext, table: Table) -> set[int]:
+    """Returns the ids of the snapshots that may be expired."""
+    return _past_retention(context, table) - streaming.needed(table, context.log.clock() * 1000)
 
-    It follows "Snapshot Retention Policy" in the table spec, except that no ref is removed. It also keeps the
-    snapshots that streaming writers, unpublished branches and contracts need.
+
+def _past_retention(context: MaintenanceContext, table: Table) -> set[int]:
+    """Follows "Snapshot Retention Policy" in the table spec, except that no ref is removed.
+
+    It also keeps the snapshots that unpublished branches and contracts need.
     """
     now_ms = context.log.clock() * 1000
     snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in table.snapshots}
@@ -69,19 +72,15 @@ def expirable(context: MaintenanceContext, table: Table, keep_for_streaming: boo
     if context.older_than is not None:
         max_age_ms = int(context.older_than * 1000)
     min_snapshots = int_property(table.properties, "history.expire.min-snapshots-to-keep", 1)
-    idle_before_ms = now_ms - int_property(table.properties, streaming.MAX_IDLE_PROPERTY, _UNLIMITED_MS)
 
     kept = {ref["snapshot-id"] for ref in refs}
     on_branches: set[int] = set()
     for ref in refs:
         if ref["type"] != "branch":
             continue
-        ancestry = list(table.ancestry(ref["snapshot-id"]))
         cutoff_ms = now_ms - ref.get("max-snapshot-age-ms", max_age_ms)
         keep_count = ref.get("min-snapshots-to-keep", min_snapshots)
-        if keep_for_streaming:
-            keep_count = max(keep_count, streaming.snapshots_to_keep(ancestry, idle_before_ms))
-        for index, snapshot in enumerate(ancestry):
+        for index, snapshot in enumerate(table.ancestry(ref["snapshot-id"])):
             on_branches.add(snapshot["snapshot-id"])
             if index < keep_count or snapshot["timestamp-ms"] >= cutoff_ms:
                 kept.add(snapshot["snapshot-id"])
@@ -117,9 +116,8 @@ def _needed_for_time_travel(table: Table, cutoff_ms: float) -> set[int]:
     return recent | {entry["snapshot-id"] for entry in snapshot_log[max(0, older_entries - 1) :]}
 
 
-def _expire(context: MaintenanceContext) -> Report:
+def _expire(context: MaintenanceContext, expired_ids: set[int]) -> Report:
     before = context.table
-    expired_ids = expirable(context, before)
     if not expired_ids:
         return {"snapshots": 0, "files": 0}
     if context.dry_run:

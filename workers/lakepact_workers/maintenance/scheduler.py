@@ -12,6 +12,7 @@ from lakepact_common.durations import DAY
 from lakepact_common.models import RequestModel
 from lakepact_events.outbox.log import EventLog
 from lakepact_workers.maintenance import task_log
+from lakepact_workers.maintenance.context import Report
 from lakepact_workers.maintenance.tasks import TASKS, MaintenanceRunner, Task, attempt, lane_of
 from lakepact_workers.queue import jobs
 from lakepact_workers.queue.batch import EventBatch, table_of
@@ -134,13 +135,15 @@ class MaintenanceScheduler:
             warehouse, record, older_than=older_than, least_files=policy.least_files, branch_wait=DAY
         )
         state, outcome = attempt(TASKS[task], context)
-        is_news = (
-            any(outcome["report"].values()) if state == "done" else not (last and last.outcome == outcome)
-        )
+        is_news = _did_work(outcome["report"]) if state == "done" else not (last and last.outcome == outcome)
         if is_news or interval:
             with self.log.database.write() as connection:
                 if tables.by_id(connection, table_id):
                     task_log.add(connection, table_id, task, "policy", state, outcome, self.log.clock())
+
+
+def _did_work(report: Report) -> bool:
+    return any(count for name, count in report.items() if name != "kept_for_streaming")
 
 
 def _schedule(connection: Connection, warehouse: Warehouse, table_id: str, due: float) -> None:

@@ -5,15 +5,28 @@ the head of a branch, so every snapshot on the way there must stay too.
 """
 
 from lakepact_common.json_types import Json
+from lakepact_iceberg.metadata.builder import int_property
 from lakepact_iceberg.metadata.streaming_jobs import JobId, jobs_of
-from lakepact_iceberg.metadata.table import summary_count
+from lakepact_iceberg.metadata.table import Table, summary_count
 
 MAX_IDLE_PROPERTY = "lakepact.expire.max-writer-idle-ms"
 
+_UNLIMITED_MS = 10**17
 _FLINK_CHECKPOINT = "flink.max-committed-checkpoint-id"
 
 
-def snapshots_to_keep(ancestry: list[Json], idle_before_ms: float) -> int:
+def needed(table: Table, now_ms: float) -> set[int]:
+    """Returns the ids of the snapshots that the writers of any branch need."""
+    idle_before_ms = now_ms - int_property(table.properties, MAX_IDLE_PROPERTY, _UNLIMITED_MS)
+    kept: list[Json] = []
+    for ref in table.metadata["refs"].values():
+        if ref["type"] == "branch":
+            ancestry = list(table.ancestry(ref["snapshot-id"]))
+            kept += ancestry[: _snapshots_to_keep(ancestry, idle_before_ms)]
+    return {snapshot["snapshot-id"] for snapshot in kept}
+
+
+def _snapshots_to_keep(ancestry: list[Json], idle_before_ms: float) -> int:
     """Returns how many snapshots of a branch to keep. `ancestry` starts at the branch's head."""
     newest_index: dict[JobId, int] = {}
     oldest_index: dict[JobId, int] = {}
