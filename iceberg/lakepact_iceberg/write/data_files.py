@@ -52,8 +52,7 @@ def measure(table: Table, file: Path) -> Metrics:
     metrics = Metrics(fields)
     with file.open("rb") as source:
         reader = ParquetReader(source, Budget.unlimited())
-        for length, arrays in read_projected(reader, Projection(table, {}, exact=True), fields):
-            metrics.add(length, arrays)
+        metrics.add_all(read_projected(reader, Projection(table, {}, exact=True), fields))
     return metrics
 
 

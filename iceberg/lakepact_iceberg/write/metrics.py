@@ -46,6 +46,10 @@ class Metrics:
             self.add(length, arrays)
             yield length, arrays
 
+    def add_all(self, batches: Iterable[Batch]) -> None:
+        for _ in self.measuring(batches):
+            pass
+
     def add(self, length: int, arrays: list[Any]) -> None:
         if length:
             self.rows += length
