@@ -51,6 +51,7 @@ from lakepact_catalog.services.trino import TrinoService
 from lakepact_catalog.services.usage import UsageService
 from lakepact_catalog.services.view_monitoring import ViewMonitor
 from lakepact_catalog.services.warehouses import WarehouseService
+from lakepact_catalog.spark.connect import SparkServer
 from lakepact_catalog.store.file_counts import StoredCounts
 from lakepact_catalog.store.table_versions import VersionFiles
 from lakepact_catalog.store.tables import TableStore
@@ -127,6 +128,7 @@ class Container:
             StoredCounts(log),
         )
         self.rule_inputs = RuleInputs(self.access, self.tables, self.checker)
+        self.spark = _spark(settings)
         self.locks = TableLocks()
         self.pipeline = CommitPipeline(
             log,
@@ -157,7 +159,7 @@ class Container:
         self.triggers = TriggerRunner(
             log, self.access, self.tables, self.runs, RewriteMeter(self.tables, self.checker)
         )
-        self.maintenance = MaintenanceRunner(log, self.tables, self.pipeline)
+        self.maintenance = MaintenanceRunner(log, self.tables, self.pipeline, self.spark)
         self.system_tables = SystemTableWriter(
             log,
             self.warehouses,
@@ -279,7 +281,9 @@ class Container:
     def job_executor(self) -> JobExecutor:
         log = self.log
         slo_checker = SloChecker(
-            self.database, self.tables, ContractMonitor(log, self.tables, self.checker, self.rule_inputs)
+            self.database,
+            self.tables,
+            ContractMonitor(log, self.tables, self.checker, self.rule_inputs, self.spark),
         )
         policy_scheduler = MaintenanceScheduler(log, self.maintenance)
         job_handlers: dict[str, JobHandler] = {
@@ -306,6 +310,11 @@ def _authorizer(settings: Settings, database: Database) -> Authorizer:
     if settings.openfga_url:
         return OpenFgaAuthorizer(settings.openfga_url, settings.openfga_token.get_secret_value())
     return SqlAuthorizer(database)
+
+
+def _spark(settings: Settings) -> SparkServer | None:
+    url = settings.spark_url.get_secret_value()
+    return SparkServer(url, int(settings.spark_mib * 2**20), settings.spark_time) if url else None
 
 
 def _system_warehouse(settings: Settings, database: Database) -> str:

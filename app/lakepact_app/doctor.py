@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from sqlalchemy import func, select
@@ -16,6 +16,7 @@ from lakepact_catalog.auth.oidc import Issuer
 from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.privileges import SERVER
 from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.spark.connect import SparkError, SparkServer
 from lakepact_catalog.storage import warehouse_storage
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import CatalogError, ConfigurationError
@@ -54,11 +55,13 @@ def examine(settings: Settings) -> Iterator[Finding]:
     for warehouse in container.warehouses.list_all():
         checks[f"warehouse {warehouse.name}"] = partial(_check_warehouse, warehouse)
     checks["broker"] = lambda: asyncio.run(_check_broker(wiring.broker(settings)))
+    if container.spark:
+        checks["spark"] = partial(_check_spark, container.spark)
     checks["workers"] = partial(_check_workers, container)
     for name, check in checks.items():
         try:
             yield Finding(name, True, check())
-        except (ConfigurationError, CatalogError) as error:
+        except (ConfigurationError, CatalogError, SparkError) as error:
             yield Finding(name, False, str(error))
         except Exception as error:
             yield Finding(name, False, describe_error(error))
@@ -116,6 +119,11 @@ async def _check_broker(url: BrokerUrl | None) -> str:
         return "none; events are served over HTTP"
     async with asyncio.timeout(15), open_publisher(url):
         return f"{url} takes connections"
+
+
+def _check_spark(spark: SparkServer) -> str:
+    (version,) = replace(spark, seconds=60).run("SELECT version()")
+    return f"version {version.partition(' ')[0]} runs a query"
 
 
 def _check_workers(container: Container) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -30,6 +31,17 @@ def _check_smtp_url(url: SecretStr) -> SecretStr:
         if not url or (parts.scheme in ("smtp", "smtps") and parts.hostname and parts.port != 0):
             return url
     raise ValueError("should look like smtp://user:password@host:587?from=lakepact@example.com")
+
+
+def _check_spark_url(url: SecretStr) -> SecretStr:
+    text = url.get_secret_value()
+    if text and not re.fullmatch(
+        r"sc://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/(;[^;=]+=[^;=]*)*)?", text
+    ):
+        raise ValueError("should look like sc://host:15002, or sc://host:443/;use_ssl=true;token=TOKEN")
+    if ";session_id=" in text:
+        raise ValueError("cannot have a session_id, because each task has sessions of its own")
+    return url
 
 
 def _parse_issuers(value: Any) -> Any:
@@ -98,6 +110,19 @@ class Settings(BaseSettings):
     check_time: Seconds = Field(10, description="How long the data checks of one commit may take.")
     query_mib: int = Field(512, ge=32, description="The memory limit for one uniqueness or SQL rule, in MiB.")
     query_time: Seconds = Field(60, description="The time limit for one uniqueness or SQL rule.")
+    spark_url: Annotated[SecretStr, AfterValidator(_check_spark_url)] = Field(
+        SecretStr(""),
+        description="The Spark Connect server, `sc://host:15002`, that takes [large compactions and "
+        "checks](../guides/maintain-tables.md#hand-large-tables-to-spark). It needs the `spark` extra.",
+    )
+    spark_mib: float = Field(
+        10240,
+        ge=0,
+        allow_inf_nan=False,
+        description="The size from which work goes to Spark, in MiB: that of the files to compact, or of the "
+        "table to check.",
+    )
+    spark_time: Seconds = Field(6 * 3600, description="The time limit for one rewrite or query in Spark.")
     webhook_allow: str = Field(
         "", description="The private hosts and networks that deliveries may call, separated by commas."
     )

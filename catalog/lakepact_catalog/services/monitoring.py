@@ -2,12 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
-from lakepact_catalog.services import freshness
+from lakepact_catalog.services import freshness, spark_checks
 from lakepact_catalog.services.findings import Findings, PreviousFindings, record_findings
 from lakepact_catalog.services.freshness import LastArrival
 from lakepact_catalog.services.rule_inputs import RuleInputs
+from lakepact_catalog.services.spark_checks import SparkChecker
+from lakepact_catalog.spark.connect import SparkServer
+from lakepact_catalog.spark.rule_sql import SparkSnapshot
 from lakepact_catalog.store import contracts, unverified
 from lakepact_catalog.store.check_results import CheckFinding
 from lakepact_catalog.store.tables import TableStore
@@ -38,6 +42,7 @@ class ContractMonitor:
     tables: TableStore
     checker: DataChecker
     inputs: RuleInputs
+    spark: SparkServer | None = None
 
     def check_data(self, warehouse: Warehouse, name: Identifier) -> bool:
         """Returns False if a result may change without a commit: it is unproven, or its query reads the clock."""
@@ -49,16 +54,36 @@ class ContractMonitor:
         baseline = baseline_of(self.log.database, record, table)
         findings: Findings = {}
         reads_the_clock = False
+
+        def check_values(promises: TablePromises, budget: Budget) -> list[CheckResult]:
+            return self.checker.check_current(files, promises, baseline, table, budget)
+
         for stored, promises in self._in_force(warehouse, record):
             if promises.about_data and table.main:
                 reads_the_clock |= any(query.reads_the_clock for query in promises.queries)
                 budget = Budget(MAX_BYTES, MAX_SECONDS)
-                results = self.checker.check_current(files, promises, baseline, table, budget)
+                if spark := self._spark_checker(warehouse, record, table, promises):
+                    results = spark.check_values(check_values, budget)
+                    budget = Budget(MAX_BYTES, MAX_SECONDS)  # the wait for Spark does not count
+                else:
+                    results = check_values(promises, budget)
                 found = [_data_finding(stored.state.contract.id, result) for result in results]
-                found += self._check_whole_table(warehouse, record, table, stored, promises, budget)
+                found += self._check_whole_table(warehouse, record, table, stored, promises, budget, spark)
                 findings |= {(stored.id, finding.key): finding for finding in found}
         record_findings(self.log, warehouse, record, table.main_id, "data", findings)
         return not reads_the_clock and all(finding.state != "unproven" for finding in findings.values())
+
+    def _spark_checker(
+        self, warehouse: Warehouse, record: TableRecord, table: Table, promises: TablePromises
+    ) -> SparkChecker | None:
+        if self.spark is None:
+            return None
+        reader = self.tables.file_reader(warehouse, record.id)
+        files = self.checker.snapshot_files(reader, table, Budget.unlimited())
+        if not spark_checks.is_large(self.spark, self.checker, files):
+            return None
+        snapshot = SparkSnapshot((warehouse.name, *record.name), table)
+        return SparkChecker(self.spark, self.checker, snapshot, files, promises)
 
     def _check_whole_table(
         self,
@@ -68,6 +93,7 @@ class ContractMonitor:
         stored: StoredContract,
         promises: TablePromises,
         budget: Budget,
+        spark: SparkChecker | None,
     ) -> Iterator[CheckFinding]:
         """A key that was unique at the last check needs only the rows that are new since then."""
         contract_id = stored.state.contract.id
@@ -92,7 +118,10 @@ class ContractMonitor:
         snapshot = self.checker.snapshot_files(files, table, budget)
         open_table = self.inputs.for_applier(stored.state, warehouse, budget)
         rest = replace(promises, unique=tuple(remaining))
-        for result in table_checks.run(snapshot, rest, self.checker.query_limits, open_table):
+        run_here = partial(
+            table_checks.run, snapshot, limits=self.checker.query_limits, open_table=open_table
+        )
+        for result in spark.check_whole_table(rest, open_table, run_here) if spark else run_here(rest):
             yield replace(_data_finding(contract_id, result), basis=bases.get(result.promise, ""))
 
     def check_freshness(

@@ -60,7 +60,7 @@ def run(
                 rows = 0
                 answers = [explain(reason)] * len(rules)
             results += [
-                _result(rule, answer, rows, promises) for rule, answer in zip(rules, answers, strict=True)
+                result_of(rule, answer, rows, promises) for rule, answer in zip(rules, answers, strict=True)
             ]
     declared = renames.declared(promises)
     return [
@@ -154,7 +154,8 @@ def _equal(own: Table, path: Identifier, other: Table, target: Identifier) -> st
     return f"own.{quote_name(path)}{cast} = other.{quote_name(target)}{cast}"
 
 
-def _result(rule: _Rule, answer: float | str, rows: int, promises: TablePromises) -> CheckResult:
+def result_of(rule: _Rule, answer: float | str, rows: int, promises: TablePromises) -> CheckResult:
+    """`answer` is the query's number, or the reason why there is none."""
     table = format_name(promises.name)
     path = rule.path
     limit = Threshold() if isinstance(rule, ReferencePromise) else rule.limit

@@ -4,7 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -18,7 +18,7 @@ from lakepact_iceberg.metadata.schemas import NESTED
 from lakepact_iceberg.metadata.table import Table, columns
 from lakepact_iceberg.scan import parquet
 from lakepact_iceberg.scan.parquet import ParquetReader
-from lakepact_iceberg.scan.projection import Projection
+from lakepact_iceberg.scan.projection import Projection, field_id
 from lakepact_iceberg.scan.scanner import read_projected
 from lakepact_iceberg.write import pyiceberg_adapter, write_properties
 from lakepact_iceberg.write.metrics import Metrics
@@ -56,7 +56,17 @@ def measure(table: Table, file: Path) -> Metrics:
     return metrics
 
 
-def describe(table: Table, file: Path, metrics: Metrics) -> tuple[FileStatistics, list[int]]:
+def has_schema(table: Table, file: BinaryIO) -> bool:
+    """Returns True if the file has exactly the table's leaf columns, in their order, as `describe` assumes."""
+
+    def leaf_ids(field: Any) -> list[int | None]:
+        members = [field.type.field(index) for index in range(field.type.num_fields)]
+        return [leaf_id for member in members for leaf_id in leaf_ids(member)] or [field_id(field)]
+
+    return [leaf_id for field in pq.read_schema(file) for leaf_id in leaf_ids(field)] == _leaf_ids(table)
+
+
+def describe(table: Table, file: Path | BinaryIO, metrics: Metrics) -> tuple[FileStatistics, list[int]]:
     """Returns the statistics that the table's properties ask for, and the offsets of the row groups."""
     footer = pq.read_metadata(file)
     ids = _leaf_ids(table)
@@ -66,7 +76,7 @@ def describe(table: Table, file: Path, metrics: Metrics) -> tuple[FileStatistics
         first = group.column(0)
         offsets.append(first.dictionary_page_offset if first.has_dictionary_page else first.data_page_offset)
         sizes.update(
-            {field_id: group.column(index).total_compressed_size for index, field_id in enumerate(ids)}
+            {leaf_id: group.column(index).total_compressed_size for index, leaf_id in enumerate(ids)}
         )
     statistics = FileStatistics(dict(sizes), {}, {}, {}, {}, {})
     for column, mode in write_properties.metrics_modes(table).items():

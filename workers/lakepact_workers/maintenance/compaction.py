@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
+from lakepact_catalog.spark import sql
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.manifest import manifests
 from lakepact_iceberg.manifest.delete_index import DeleteIndex, applies_to_sequence
@@ -19,7 +20,7 @@ from lakepact_iceberg.manifest.manifests import (
 from lakepact_iceberg.metadata.builder import int_property
 from lakepact_iceberg.write import verification
 from lakepact_iceberg.write.verification import Unverified
-from lakepact_workers.maintenance import sorting
+from lakepact_workers.maintenance import sorting, staging
 from lakepact_workers.maintenance.context import MaintenanceContext, Report, Skipped
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from lakepact_iceberg.write.snapshot_writer import SnapshotWriter
 
 _NO_STATISTICS = FileStatistics({}, {}, {}, {}, {}, {})
+
+_Group = list[ContentFile]  # files of one partition that are merged into one
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +70,7 @@ class FileInventory:
     def with_statistics(self, file: ContentFile) -> ContentFile:
         return replace(file, statistics=pickle.loads(self.statistics[file.path]))
 
-    def plan_groups(self, context: MaintenanceContext) -> list[list[ContentFile]]:
+    def plan_groups(self, context: MaintenanceContext) -> list[_Group]:
         """Groups the files that are worth rewriting. Each group becomes one file.
 
         Older files come first, so that rows stay in the order in which they arrived.
@@ -77,7 +80,7 @@ class FileInventory:
         for file in sorted(self.all_data_files, key=lambda file: file.sequence):
             if file.format == "parquet" and (file.size < self.small_file_bytes or self._has_deletes(file)):
                 by_partition.setdefault(file.partition_key, []).append(file)
-        groups: list[list[ContentFile]] = []
+        groups: list[_Group] = []
         for files in by_partition.values():
             if len(files) < context.least_files and not any(map(self._has_deletes, files)):
                 continue
@@ -97,6 +100,8 @@ class FileInventory:
 def compact(context: MaintenanceContext, inventory: FileInventory | None = None) -> Report:
     from lakepact_iceberg.write import manifest_sets
 
+    if not context.dry_run:
+        staging.remove_abandoned(context)
     context.check_rewritable()
     if "write.location-provider.impl" in context.table.properties:
         raise Skipped("The table has a location provider of its own, which this task cannot follow.")
@@ -109,11 +114,15 @@ def compact(context: MaintenanceContext, inventory: FileInventory | None = None)
         "bytes": sum(file.size for file in old_files),
         "new_files": len(groups),
     }
+    for_spark, for_worker = _share_out(context, groups)
+    if for_spark:
+        report["spark_files"] = sum(map(len, for_spark))
     if context.dry_run or not groups:
         return report
     with context.snapshot_writer() as writer:
         rewriter = _FileRewriter(context, inventory, old_files, writer, sort_keys)
-        new_files = [file for group in groups if (file := rewriter.merge(group))]
+        new_files = rewriter.merge_in_spark(for_spark) if for_spark else []
+        new_files += [file for group in for_worker if (file := rewriter.merge(group))]
         obsolete_manifests = rewriter.obsolete_delete_manifests()
         new_manifests = manifest_sets.write_added(writer, context.files, new_files)
         new_manifests += manifest_sets.rewrite(
@@ -130,6 +139,21 @@ def compact(context: MaintenanceContext, inventory: FileInventory | None = None)
         "new_bytes": summary["added-files-size"],
         "delete_files": summary["removed-delete-files"],
     }
+
+
+def _share_out(context: MaintenanceContext, groups: list[_Group]) -> tuple[list[_Group], list[_Group]]:
+    """Returns the groups for Spark, and those for the worker.
+
+    Spark would move the rows of an earlier partition spec to new partitions, which the worker cannot verify.
+    """
+    table = context.table
+    writes_parquet = table.properties.get("write.format.default", "parquet").lower() == "parquet"
+    if context.spark and writes_parquet and sql.can_read(table.schema):
+        spec_id = table.metadata["default-spec-id"]
+        current = [group for group in groups if group[0].spec_id == spec_id]
+        if sum(file.size for group in current for file in group) >= context.spark.least_bytes:
+            return current, [group for group in groups if group[0].spec_id != spec_id]
+    return [], groups
 
 
 class _FileRewriter:
@@ -174,7 +198,7 @@ class _FileRewriter:
             self._referenced_paths, inventory.deletes, old_files, delete_files
         )
 
-    def merge(self, group: list[ContentFile]) -> ContentFile | None:
+    def merge(self, group: _Group) -> ContentFile | None:
         """Writes the group's live rows to one file. Returns None if there are none."""
         import pyarrow as pa
 
@@ -182,13 +206,7 @@ class _FileRewriter:
 
         table = self._context.table
         live_metrics = Metrics(table.schema["fields"])
-        deleted = {file.path: self._deleted_positions(file) for file in group}
-        expected_rows = sum(file.rows - len(deleted[file.path]) for file in group)
-        batches: Iterator[list[Any]] = (
-            arrays
-            for file in group
-            for arrays in self._read_live_rows(file, deleted[file.path], live_metrics)
-        )
+        expected_rows, batches = self._read_group(group, live_metrics)
         sort_order_id = None
         if self._sort_keys:
             batches = sorting.sort(table, batches, self._sort_keys)
@@ -203,6 +221,14 @@ class _FileRewriter:
             ) from None
         verification.check_file_written(table, written_metrics, live_metrics, expected_rows)
         return new_file
+
+    def merge_in_spark(self, groups: list[_Group]) -> list[ContentFile]:
+        from lakepact_workers.maintenance.spark_rewrite import SparkRewriter  # it imports Arrow
+
+        assert self._context.spark
+        entries = (self._inventory.with_statistics(file) for group in groups for file in group)
+        rewriter = SparkRewriter(self._context, self._context.spark, self._writer, self._sort_keys)
+        return rewriter.rewrite(groups, entries, self._read_group)
 
     def obsolete_delete_manifests(self) -> list[Manifest]:
         """Lists the manifests whose delete files are all known to have no effect after the rewrite.
@@ -231,6 +257,16 @@ class _FileRewriter:
         return [
             manifest for manifest, files in inventory.delete_files.items() if all(map(is_obsolete, files))
         ]
+
+    def _read_group(self, group: _Group, live_metrics: "Metrics") -> tuple[int, Iterator[list[Any]]]:
+        """Returns how many live rows the manifests and deletes imply, and the rows."""
+        deleted = {file.path: self._deleted_positions(file) for file in group}
+        batches = (
+            arrays
+            for file in group
+            for arrays in self._read_live_rows(file, deleted[file.path], live_metrics)
+        )
+        return sum(file.rows - len(deleted[file.path]) for file in group), batches
 
     def _deleted_positions(self, file: ContentFile) -> "BitMap64":
         table = self._context.table

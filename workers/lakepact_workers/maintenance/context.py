@@ -10,6 +10,7 @@ from lakepact_catalog.commit.pending import CommitResult
 from lakepact_catalog.commit.pipeline import CommitPipeline
 from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.records import TableRecord, Warehouse
+from lakepact_catalog.spark.connect import SparkServer
 from lakepact_catalog.store import reservations
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.json_types import Json
@@ -39,6 +40,7 @@ class MaintenanceContext:
     pipeline: CommitPipeline
     warehouse: Warehouse
     record: TableRecord
+    spark: SparkServer | None = None
     dry_run: bool = False
     older_than: float | None = None  # overrides the table's retention, or the default age of orphans
     least_files: int = 2  # the fewest small files in a partition, or small manifests, that are merged

@@ -123,7 +123,7 @@ def _expire(context: MaintenanceContext, expired_ids: set[int]) -> Report:
     if context.dry_run:
         remaining = [snapshot for snapshot in before.snapshots if snapshot["snapshot-id"] not in expired_ids]
         after = Table(before.metadata | {"snapshots": remaining})
-        return {"snapshots": len(expired_ids), "files": len(_files_no_longer_needed(context, before, after))}
+        return {"snapshots": len(expired_ids), "files": len(files_no_longer_needed(context, before, after))}
 
     def updates(current: Table) -> list[Json]:
         cleanup.check_gc_enabled(current)
@@ -133,11 +133,11 @@ def _expire(context: MaintenanceContext, expired_ids: set[int]) -> Report:
     if not isinstance(change, PendingUpdate):  # another commit has expired them in the meantime
         return {"snapshots": 0, "files": 0}
     with cleanup.gc_lease(context) as (leased, delete):
-        file_count = delete(_files_no_longer_needed(context, change.before, leased.table))
+        file_count = delete(files_no_longer_needed(context, change.before, leased.table))
     return {"snapshots": len(change.before.snapshots) - len(change.after.snapshots), "files": file_count}
 
 
-def _files_no_longer_needed(context: MaintenanceContext, before: Table, after: Table) -> list[str]:
+def files_no_longer_needed(context: MaintenanceContext, before: Table, after: Table) -> list[str]:
     """Lists the files in the table's own locations that `before` needs and `after` does not.
 
     Data and delete files come first, then manifests, then manifest lists.

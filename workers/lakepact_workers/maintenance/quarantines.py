@@ -1,6 +1,6 @@
 """Looks after each quarantine: deletes the rows that are past their retention, and keeps its files few."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from lakepact_catalog.commit.quarantine_table import TIME_ID
@@ -54,7 +54,9 @@ class QuarantineKeeper:
             remove_old = partial(remove_rows_before, self.log.clock() - self._retention(warehouse, record))
             for task in (remove_old, compaction.compact, rewrite_manifests.merge, expiry.expire_snapshots):
                 if current := self._record(table_id):
-                    tasks.attempt(task, self.runner.context(warehouse, current, least_files=_LEAST_FILES))
+                    context = self.runner.context(warehouse, current, least_files=_LEAST_FILES)
+                    # Retention must not wait for Spark, which may have no right to these rows.
+                    tasks.attempt(task, replace(context, spark=None))
         with self.log.database.write() as connection:
             goes_on = record or dropped_tables.by_ids(connection, [table_id])
             jobs.finish(connection, job, self.log.clock() + INTERVAL_SECONDS if goes_on else None)

@@ -1,5 +1,6 @@
 """Runs the maintenance of tables that are under a policy: once their commits pause, or on a schedule."""
 
+import math
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -7,13 +8,22 @@ from sqlalchemy import Connection
 
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.records import TableRecord, Warehouse
+from lakepact_catalog.spark.connect import SparkError
 from lakepact_catalog.store import policies, tables
 from lakepact_common.durations import DAY
 from lakepact_common.models import RequestModel
 from lakepact_events.outbox.log import EventLog
-from lakepact_workers.maintenance import task_log
+from lakepact_workers.maintenance import staging, task_log
 from lakepact_workers.maintenance.context import Report
-from lakepact_workers.maintenance.tasks import TASKS, MaintenanceRunner, Task, attempt, lane_of
+from lakepact_workers.maintenance.task_log import TaskState
+from lakepact_workers.maintenance.tasks import (
+    TASKS,
+    MaintenanceRunner,
+    Task,
+    attempt,
+    describe_failure,
+    lane_of,
+)
 from lakepact_workers.queue import jobs
 from lakepact_workers.queue.batch import EventBatch, table_of
 from lakepact_workers.queue.jobs import Job
@@ -22,6 +32,7 @@ from lakepact_workers.resources.specs import Duration, seconds
 POLICY_JOB_KIND = "tend"
 BACKFILL_JOB_KIND = "enrol"
 MAX_DEBOUNCE_FACTOR = 60  # commits that never pause delay maintenance by at most this many times `quiet_for`
+SPARK_RETRY_SECONDS = 900
 # These tasks list the table's locations. Without a schedule, they run at most this often.
 _LISTING_INTERVALS: dict[Task, float] = {"orphans": DAY, "metadata": 3600}
 
@@ -41,7 +52,10 @@ def on_events(batch: EventBatch) -> None:
     names = {
         data.table_id: table_of(event)
         for event, data in batch.commits()
-        if event.type.startswith("lakepact.table.") and data.table_id
+        if event.type.startswith("lakepact.table.")
+        and data.table_id
+        # A result that is rejected must not start the next attempt.
+        and not any(staging.is_staging(change.branch) for change in data.changes)
     }
     stored_policies = policies.of_warehouse(batch.connection, "maintenance", batch.warehouse) if names else {}
     if not stored_policies:
@@ -93,10 +107,12 @@ class MaintenanceScheduler:
                 with self.log.database.write() as connection:
                     jobs.finish(connection, job, debounced)
                 return
-            for task in TASKS:
-                if task in policy.tasks:
-                    self._run_task(warehouse, record.id, task, policy)
+            states = [
+                self._run_task(warehouse, record.id, task, policy) for task in TASKS if task in policy.tasks
+            ]
             next_run = self._next_run(policy)
+            if "failed" in states:
+                next_run = min(next_run or math.inf, self.log.clock() + SPARK_RETRY_SECONDS)
         with self.log.database.write() as connection:
             if jobs.finish(connection, job, next_run):
                 jobs.update_payload(connection, job, {**job.payload, "since": next_run or self.log.clock()})
@@ -123,23 +139,29 @@ class MaintenanceScheduler:
             return self.log.clock() + DAY
         return None
 
-    def _run_task(self, warehouse: Warehouse, table_id: str, task: Task, policy: MaintenancePolicy) -> None:
+    def _run_task(
+        self, warehouse: Warehouse, table_id: str, task: Task, policy: MaintenancePolicy
+    ) -> TaskState:
         with self.log.database.read() as connection:
             record = tables.by_id(connection, table_id)
             last = task_log.latest(connection, table_id, task)
         interval = None if policy.every else _LISTING_INTERVALS.get(task)
         if record is None or (interval and last and last.at > self.log.clock() - interval):
-            return
+            return "skipped"
         older_than = seconds(policy.keep_snapshots) if task == "expire" and policy.keep_snapshots else None
         context = self.runner.context(
             warehouse, record, older_than=older_than, least_files=policy.least_files, branch_wait=DAY
         )
-        state, outcome = attempt(TASKS[task], context)
+        try:
+            state, outcome = attempt(TASKS[task], context)
+        except SparkError as error:  # the other tasks do not need Spark
+            state, outcome = "failed", {"reason": describe_failure(error)}
         is_news = _did_work(outcome["report"]) if state == "done" else not (last and last.outcome == outcome)
         if is_news or interval:
             with self.log.database.write() as connection:
                 if tables.by_id(connection, table_id):
                     task_log.add(connection, table_id, task, "policy", state, outcome, self.log.clock())
+        return state
 
 
 def _did_work(report: Report) -> bool:

@@ -49,7 +49,7 @@ def sort(table: Table, rows: Iterator[list[Any]], keys: list[SortKey]) -> Iterat
 
     column_types = [arrow_type(field["type"]) for field in table.schema["fields"]]
     empty_batch = [pa.array([], column_type) for column_type in column_types]
-    key_types = [_key_column(key, empty_batch).type for key in keys]
+    key_types = [key_column(key, empty_batch).type for key in keys]
     schema = pa.schema((f"c{index}", kind) for index, kind in enumerate([*column_types, *key_types]))
     selected = ", ".join(schema.names[: len(column_types)])
     order_by = ", ".join(f"c{index} {key.direction}" for index, key in enumerate(keys, len(column_types)))
@@ -58,7 +58,7 @@ def sort(table: Table, rows: Iterator[list[Any]], keys: list[SortKey]) -> Iterat
     def batches() -> Iterator[Any]:
         try:
             for arrays in rows:
-                yield pa.record_batch([*arrays, *(_key_column(key, arrays) for key in keys)], schema)
+                yield pa.record_batch([*arrays, *(key_column(key, arrays) for key in keys)], schema)
         except Exception as error:  # DuckDB would wrap it in an error of its own
             failures.append(error)
 
@@ -84,7 +84,7 @@ def sort(table: Table, rows: Iterator[list[Any]], keys: list[SortKey]) -> Iterat
         raise failures[0]
 
 
-def _key_column(key: SortKey, arrays: list[Any]) -> Any:
+def key_column(key: SortKey, arrays: list[Any]) -> Any:
     import pyarrow.compute as pc
 
     from lakepact_iceberg.scan.projection import stored_form

@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 
 from lakepact_catalog.commit.pipeline import CommitPipeline
 from lakepact_catalog.model.records import TableRecord, Warehouse
+from lakepact_catalog.spark.connect import SparkError, SparkServer
 from lakepact_catalog.store import tables
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.db.engine import DB_UNAVAILABLE
@@ -79,6 +80,12 @@ def attempt(function: TaskFunction, context: MaintenanceContext) -> tuple[TaskSt
         return "skipped", {"reason": f"No file was touched, because {describe_read_error(error)}."}
 
 
+def describe_failure(error: Exception) -> str:
+    if isinstance(error, SparkError):
+        return f"The table was left as it was, because {error}."
+    return describe_error(error)
+
+
 def describe_read_error(error: Exception) -> str:
     return f"{error} does not exist" if isinstance(error, MissingFileError) else str(error)
 
@@ -88,9 +95,12 @@ class MaintenanceRunner:
     log: EventLog
     tables: TableStore
     pipeline: CommitPipeline
+    spark: SparkServer | None = None
 
     def context(self, warehouse: Warehouse, record: TableRecord, **options: Any) -> MaintenanceContext:
-        return MaintenanceContext(self.log, self.tables, self.pipeline, warehouse, record, **options)
+        return MaintenanceContext(
+            self.log, self.tables, self.pipeline, warehouse, record, self.spark, **options
+        )
 
     def run_requested(self, warehouse: Warehouse, job: Job) -> None:
         payload = job.payload
@@ -121,7 +131,7 @@ class MaintenanceRunner:
         except Exception as error:
             if job.attempts < _MAX_ERRORS:
                 raise
-            outcome = {"reason": describe_error(error)}
+            outcome = {"reason": describe_failure(error)}
         with self.log.database.write() as connection:
             if jobs.finish(connection, job):
                 save(connection, state, outcome)
