@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
+from pydantic import SecretStr
 from sqlalchemy import func, select
 
 from lakepact_app import wiring
@@ -17,6 +18,7 @@ from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.privileges import SERVER
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.spark.connect import SparkError, SparkServer
+from lakepact_catalog.spark.sql import quote_name
 from lakepact_catalog.storage import warehouse_storage
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import CatalogError, ConfigurationError
@@ -38,9 +40,10 @@ class Finding:
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
+    # With issuers or administrators, assembling would turn authentication on. Spark has a check of its own.
+    left_out = {"issuers": [], "admins": "", "spark_url": SecretStr("")}
     try:
-        # With issuers or administrators in its settings, assembling would turn authentication on.
-        container = wiring.assemble(settings.model_copy(update={"issuers": [], "admins": ""}))
+        container = wiring.assemble(settings.model_copy(update=left_out))
     except ConfigurationError as error:
         yield Finding("database", False, str(error))
         return
@@ -55,8 +58,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
     for warehouse in container.warehouses.list_all():
         checks[f"warehouse {warehouse.name}"] = partial(_check_warehouse, warehouse)
     checks["broker"] = lambda: asyncio.run(_check_broker(wiring.broker(settings)))
-    if container.spark:
-        checks["spark"] = partial(_check_spark, container.spark)
+    if spark_url := settings.spark_url.get_secret_value():
+        checks["spark"] = partial(_check_spark, spark_url, container.warehouses.list_all())
     checks["workers"] = partial(_check_workers, container)
     for name, check in checks.items():
         try:
@@ -121,9 +124,17 @@ async def _check_broker(url: BrokerUrl | None) -> str:
         return f"{url} takes connections"
 
 
-def _check_spark(spark: SparkServer) -> str:
-    (version,) = replace(spark, seconds=60).run("SELECT version()")
-    return f"version {version.partition(' ')[0]} runs a query"
+def _check_spark(url: str, warehouses: list[Warehouse]) -> str:
+    spark = SparkServer(url, least_bytes=0, seconds=60)
+    (version,) = spark.run("SELECT version()")
+    for warehouse in warehouses:
+        try:
+            spark.run(f"SHOW NAMESPACES IN {quote_name([warehouse.name])}")
+        except SparkError as error:
+            raise ConfigurationError(
+                f"Spark needs a catalog named {warehouse.name!r} that opens that warehouse. {error}."
+            ) from None
+    return f"version {version.partition(' ')[0]} opens every warehouse"
 
 
 def _check_workers(container: Container) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 
 from lakepact_catalog.spark import sql
 from lakepact_iceberg.io.budget import Budget
+from lakepact_iceberg.io.read_ahead import ReadAhead
 from lakepact_iceberg.manifest import manifests
 from lakepact_iceberg.manifest.delete_index import DeleteIndex, applies_to_sequence
 from lakepact_iceberg.manifest.manifests import (
@@ -52,8 +53,9 @@ class FileInventory:
         statistics: dict[str, bytes] = {}
         statistics_columns = () if context.dry_run else None  # a dry run needs none, and a rewrite needs all
         all_manifests = context.manifests()
-        for index, manifest in enumerate(all_manifests):
-            files = manifests.read_files(context.files, context.table, manifest, statistics_columns)
+        reader = ReadAhead(context.files)
+        for index, manifest in enumerate(reader.each(all_manifests, lambda manifest: manifest)):
+            files = manifests.read_files(reader, context.table, manifest, statistics_columns)
             if manifest.deletes:
                 delete_files[manifest] = files
             else:
@@ -263,7 +265,7 @@ class _FileRewriter:
         deleted = {file.path: self._deleted_positions(file) for file in group}
         batches = (
             arrays
-            for file in group
+            for file in self._scanner.ahead(group, lambda file: file, self._context.table.schema["fields"])
             for arrays in self._read_live_rows(file, deleted[file.path], live_metrics)
         )
         return sum(file.rows - len(deleted[file.path]) for file in group), batches

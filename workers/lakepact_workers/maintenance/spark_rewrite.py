@@ -52,9 +52,8 @@ class SparkRewriter:
         table = self.context.table
         fields = table.schema["fields"]
         name = sql.quote_name((self.context.warehouse.name, *self.context.record.name))
-        self.spark.run(
-            f"SELECT 1 FROM {name} LIMIT 0"
-        )  # nothing is read for a Spark that cannot open the table
+        # This fails before the worker has read anything, if Spark cannot open the table.
+        self.spark.run(f"SELECT 1 FROM {name} LIMIT 0")
         partitions: dict[Any, _PartitionRows] = {}
         with closing(RowEncoder()) as encoder:
             for group in groups:

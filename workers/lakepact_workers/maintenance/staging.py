@@ -25,9 +25,7 @@ _BRANCH = re.compile(_PREFIX + "[0-9]{1,19}")
 @dataclass(frozen=True, slots=True)
 class RemovedBranch:
     table: Table  # with `main` at the branch's head
-    files: set[
-        str
-    ]  # what was written for the branch, and nothing else refers to. The caller must delete these.
+    files: set[str]  # those that only the branch referred to, which the caller must commit or delete
 
 
 def is_staging(branch: str | None) -> bool:
