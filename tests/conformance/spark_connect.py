@@ -9,6 +9,8 @@ import pyspark
 from tests.support import lakes
 from tests.support.services import Program, classpath
 
+TOKEN = "hunter2"
+
 
 class SparkConnect(Program):
     marker = "java"
@@ -16,10 +18,14 @@ class SparkConnect(Program):
     def __init__(self):
         self._jars = f"{Path(pyspark.__file__).parent}/jars/*:{classpath('spark')}"
         super().__init__()
-        self.url = f"sc://127.0.0.1:{self.port}"
-        self.environment = {"SPARK_LOCAL_IP": "127.0.0.1", "AWS_EC2_METADATA_DISABLED": "true"}
+        self.url = f"sc://localhost:{self.port}/;token={TOKEN}"  # only `localhost` takes a token without TLS
+        self.environment = {
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_CONNECT_AUTHENTICATE_TOKEN": TOKEN,
+            "AWS_EC2_METADATA_DISABLED": "true",
+        }
 
-    def serve(self, lake, *warehouses):
+    def serve(self, lake, *warehouses, **catalog_options):
         settings = {
             "master": "local[1]",
             "ui.enabled": "false",
@@ -35,6 +41,7 @@ class SparkConnect(Program):
                 f"sql.catalog.{name}.type": "rest",
                 f"sql.catalog.{name}.uri": f"{lake.url}/catalog",
                 f"sql.catalog.{name}.warehouse": name,
+                **{f"sql.catalog.{name}.{key}": value for key, value in catalog_options.items()},
             }
         opened = ("java.nio", "java.lang", "java.lang.invoke", "java.util", "sun.nio.ch", "sun.util.calendar")
         self.command = [

@@ -13,7 +13,7 @@ from lakepact_contracts.checks import from_rows, sql_checks
 from lakepact_contracts.checks.bound_promise import BoundPromise
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.checks.results import QueryLimits
-from lakepact_contracts.model import TablePromises, UniquePromise, ValuePromise
+from lakepact_contracts.model import ReferencePromise, TablePromises, UniquePromise, ValuePromise
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.metadata.table import Table
@@ -117,6 +117,28 @@ def test_spark_counts_the_same_duplicates_as_the_worker(lake, edges):
     local = sql_checks.run(files, TablePromises(("sales", "edges"), "edges", unique=unique), QueryLimits())
     found = [lake.container.spark.run(rule_sql.duplicates(snapshot, key))[1] for key in keys]
     assert [f"Found: {count}." for count in found] == [result.violation.detail for result in local]
+
+
+def test_spark_counts_the_same_missing_references_as_the_worker(lake, java, edges):
+    snapshot, files = edges
+    lake.create("sales.targets", snapshot.table.schema)
+    java.run(lake, "sales.targets", "append", rows=generate.rows(Random(2), snapshot.table.schema, range(8)))
+    table = Table(lake.load("sales.targets")["metadata"])
+    other = SparkSnapshot(("default", "sales", "targets"), table)
+    other_files = DataChecker().snapshot_files(LocalStore(table.metadata["location"]), table, files.budget)
+    plain = [column.path for column in snapshot.table.columns.values() if snapshot.key([column])]
+    keys = [*((path,) for path in plain), tuple(plain[1:3])]
+    references = tuple(ReferencePromise(key, ("sales", "targets"), key) for key in keys)
+    promises = TablePromises(("sales", "edges"), "edges", references=references)
+    local = sql_checks.run(files, promises, QueryLimits(), lambda _: (other_files, table))
+    queries = [
+        rule_sql.missing_references(
+            snapshot, list(map(snapshot.table.column, key)), other, list(map(table.column, key))
+        )
+        for key in keys
+    ]
+    found = [f"Found: {lake.container.spark.run(query)[1]}." for query in queries]
+    assert found == [result.violation.detail for result in local]
 
 
 def governed(lake, name, **columns):

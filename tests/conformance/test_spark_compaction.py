@@ -3,6 +3,7 @@
 import itertools
 import json
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -10,14 +11,18 @@ from urllib.parse import quote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pyspark
 import pytest
+from sqlalchemy import select
 
 from lakepact_app import doctor
 from lakepact_catalog.spark.connect import SparkError, SparkServer
 from lakepact_workers.maintenance import staging
-from tests.conformance.spark_connect import lake_with_spark
+from lakepact_workers.maintenance.scheduler import POLICY_JOB_KIND, SPARK_RETRY_SECONDS
+from lakepact_workers.queue.jobs import jobs
+from tests.conformance.spark_connect import TOKEN, SparkConnect, lake_with_spark
 from tests.differential import generate
-from tests.support import lakes
+from tests.support import identity, lakes
 from tests.support.lakes import TestServer, field, ok, schema
 from tests.support.maintenance import files, ids
 from tests.support.services import free_port
@@ -330,15 +335,50 @@ def test_a_statement_is_stopped_at_its_time_limit(lake):
     assert replace(lake.container.spark, seconds=60).run("SELECT count(*) FROM range(5)") == (5,)
 
 
-def test_the_doctor_asks_spark(lake, tmp_path):
-    settings = lake.settings.model_copy(update={"data": tmp_path})
-    (finding,) = (finding for finding in doctor.examine(settings) if finding.check == "spark")
-    assert (finding.ok, finding.detail[:10]) == (True, "version 4.")
+def test_statements_run_at_the_same_time(lake):
+    with ThreadPoolExecutor(4) as pool:
+        answers = list(pool.map(lake.container.spark.run, [f"SELECT {number}" for number in range(16)]))
+    assert answers == [(number,) for number in range(16)]
+
+
+def test_a_wrong_token_is_reported_as_such(lake):
+    spark = replace(lake.container.spark, url=lake.container.spark.url.replace(TOKEN, "wrong"))
+    with pytest.raises(SparkError, match=r"^Spark refused the login$"):
+        spark.run("SELECT 1")
+
+
+def test_the_doctor_names_a_warehouse_that_spark_lacks(lake, tmp_path):
+    def finding(server):
+        return next(finding for finding in doctor.examine(server.settings) if finding.check == "spark")
+
+    with lakes.in_thread(tmp_path / "data", spark_url=lake.container.spark.url, workers=False) as other:
+        assert finding(other).detail == f"version {pyspark.__version__} opens every warehouse"
+        body = {"name": "unknown", "location": (tmp_path / "unknown").as_uri()}
+        ok(other.http.post("/management/v1/warehouses", json=body))
+        assert finding(other).detail.startswith("Spark needs a catalog named 'unknown'")
+        assert not finding(other).ok
+
+
+def test_spark_needs_the_write_privilege_to_compact(tmp_path, provider):
+    spark = SparkConnect()
+    login = {"credential": "engine:secret", "oauth2-server-uri": f"{provider.url}/token"}
+    with (
+        identity.secured(tmp_path, provider, spark_url=spark.url, spark_mib=0, workers=False) as lake,
+        spark.serve(lake, "default", **login),
+    ):
+        lake.catalog.create_namespace("sales")
+        table = filled(lake, "orders")
+        before = state(table)
+        lake.grant("read", "sales.orders", "engine")
+        assert compact(lake, table).startswith("failed: The table was left as it was, because Spark failed")
+        assert state(table) == before
+        lake.grant("write", "sales.orders", "engine")
+        assert compact(lake, table)["spark_files"] == 6
 
 
 @pytest.mark.filterwarnings("ignore:.*RETRIES_EXCEEDED")
-def test_a_spark_that_is_down_is_tried_again_and_holds_up_nothing_else(tmp_path, capfd):
-    url = f"sc://127.0.0.1:{free_port()}/;token=hunter2"
+def test_a_spark_that_is_down_is_tried_again_and_holds_up_nothing_else(tmp_path, capfd, caplog):
+    url = f"sc://127.0.0.1:{free_port()}/;token={TOKEN}"
     with lakes.in_thread(tmp_path, spark_url=url, spark_mib=0.005, workers=False) as lake:
         lake.catalog.create_namespace("sales")
         small = lake.catalog.create_table("sales.small", ROWS.schema)
@@ -350,7 +390,7 @@ def test_a_spark_that_is_down_is_tried_again_and_holds_up_nothing_else(tmp_path,
         reason = "The table was left as it was, because Spark cannot be reached."
         assert (compact(lake, table), state(table)) == (f"failed: {reason}", before)
         logged = "".join(capfd.readouterr())
-        assert "hunter2" not in logged + json.dumps(lake.events())
+        assert TOKEN not in logged + caplog.text + json.dumps(lake.events())
 
         tasks = ("--task", "compact", "--task", "manifests")
         lake.cli("maintenance", "set", "sales.orders", *tasks, "--least-files", 2)
@@ -361,3 +401,6 @@ def test_a_spark_that_is_down_is_tried_again_and_holds_up_nothing_else(tmp_path,
             ("manifests", "done"),
             ("compact", "failed"),
         ]
+        with lake.container.database.read() as connection:
+            (due,) = connection.scalars(select(jobs.c.due_at).where(jobs.c.kind == POLICY_JOB_KIND))
+        assert due - lake.clock() == pytest.approx(SPARK_RETRY_SECONDS, abs=60)

@@ -12,7 +12,8 @@ import pytest
 from pyiceberg.transforms import IdentityTransform
 
 from lakepact_iceberg.write import pyiceberg_adapter
-from lakepact_workers.maintenance import sorting
+from lakepact_workers.maintenance import sorting, staging
+from lakepact_workers.maintenance.compaction import FileInventory
 from tests.support.lakes import field, ok, schema
 from tests.support.maintenance import files, ids, maintain
 from tests.support.snapshots import Writer
@@ -334,3 +335,18 @@ def test_a_policy_records_no_run_that_only_keeps_snapshots_for_a_streaming_write
     idle_server.clock.ahead = 400 * DAY
     run_workers(idle_server)
     assert ok(idle_server.manage("GET", "tables/sales.orders/health"))["recent"] == []
+
+
+def test_compaction_removes_an_abandoned_staging_branch_and_none_of_the_files_on_it(sqlite_server):
+    table = filled(sqlite_server, pa.table({"id": [1]}), appends=1)
+    container = sqlite_server.container
+    (warehouse,) = container.warehouses.list_all()
+    context = container.maintenance.context(warehouse, container.tables.lookup(warehouse, table.name()))
+    before = {file for file in files(table) if file.suffix != ".json"}
+    branch = staging.create(context, FileInventory.read(context).all_data_files)
+    assert ids(table, snapshot_id=table.refresh().refs()[branch].snapshot_id) == [1]
+    assert sqlite_server.cli("table", "publish", "sales.orders", "--from", branch).status == 1
+
+    assert maintain(sqlite_server, "compact")["files"] == 0
+    assert (ids(table), list(table.refs()), len(table.snapshots())) == ([1], ["main"], 1)
+    assert {file for file in files(table) if file.suffix != ".json"} == before
