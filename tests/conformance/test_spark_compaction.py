@@ -75,7 +75,7 @@ def around_rewrite(monkeypatch, before=lambda branch: None, after=lambda branch:
     run = SparkServer.run
 
     def patched(self, statement):
-        if not statement.startswith("CALL"):
+        if "rewrite_data_files" not in statement:
             return run(self, statement)
         branch = statement.partition("branch => '")[2].partition("'")[0]
         before(branch)
@@ -239,13 +239,21 @@ def test_a_delete_during_the_rewrite_stands(lake, table, monkeypatch):
 
 def test_the_branch_cannot_be_published(lake, table, monkeypatch):
     name = ".".join(table.name())
-    results = []
-    around_rewrite(
-        monkeypatch, lambda branch: results.append(lake.cli("table", "publish", name, "--from", branch))
-    )
+    main = table.current_snapshot()
+    refused = []
+
+    def publish(branch):
+        assert "unverified copy" in lake.cli("table", "publish", name, "--from", branch).err
+        head = table.refresh().refs()[branch].snapshot_id
+        for call in (f"fast_forward('{name}', 'main', '{branch}')", f"cherrypick_snapshot('{name}', {head})"):
+            with pytest.raises(SparkError):
+                lake.container.spark.run(f"CALL default.system.{call}")
+        refused.append(table.refresh().current_snapshot())
+
+    around_rewrite(monkeypatch, publish, publish)
     before = ids(table)
-    compact(lake, table)
-    assert (results[0].status, ids(table)) == (1, before)
+    assert compact(lake, table)["new_files"] == 2
+    assert (refused, ids(table)) == ([main, main], before)
 
 
 @pytest.mark.parametrize(
@@ -271,6 +279,15 @@ def test_a_wrong_result_leaves_the_table_as_it_was(lake, table, monkeypatch, sta
     assert outcome.startswith("skipped: The table was left as it was, because")
     assert reason in outcome
     assert state(table) == before
+
+
+def test_a_file_that_is_out_of_order_is_not_recorded_as_sorted(lake, java, table, monkeypatch):
+    java.run(lake, ".".join(table.name()), "sort_by", column="id")
+    run = SparkServer.run
+    ascending = "'sort', sort_order => 'id ASC'"
+    monkeypatch.setattr(SparkServer, "run", lambda self, text: run(self, text.replace("'sort'", ascending)))
+    assert compact(lake, table)["spark_files"] == 6
+    assert [task.file.sort_order_id for task in table.refresh().scan().plan_files()] == [None, None]
 
 
 def test_a_file_of_the_table_that_spark_passes_off_as_new_is_not_deleted(lake, table, monkeypatch):

@@ -337,16 +337,37 @@ def test_a_policy_records_no_run_that_only_keeps_snapshots_for_a_streaming_write
     assert ok(idle_server.manage("GET", "tables/sales.orders/health"))["recent"] == []
 
 
-def test_compaction_removes_an_abandoned_staging_branch_and_none_of_the_files_on_it(sqlite_server):
-    table = filled(sqlite_server, pa.table({"id": [1]}), appends=1)
-    container = sqlite_server.container
+def staged(server, table):
+    """Returns the name of a branch like the one that a compaction gives to Spark."""
+    container = server.container
     (warehouse,) = container.warehouses.list_all()
     context = container.maintenance.context(warehouse, container.tables.lookup(warehouse, table.name()))
+    return staging.create(context, FileInventory.read(context).all_data_files)
+
+
+def test_compaction_removes_an_abandoned_staging_branch_and_none_of_the_files_on_it(sqlite_server):
+    table = filled(sqlite_server, pa.table({"id": [1]}), appends=1)
     before = {file for file in files(table) if file.suffix != ".json"}
-    branch = staging.create(context, FileInventory.read(context).all_data_files)
+    branch = staged(sqlite_server, table)
     assert ids(table, snapshot_id=table.refresh().refs()[branch].snapshot_id) == [1]
-    assert sqlite_server.cli("table", "publish", "sales.orders", "--from", branch).status == 1
 
     assert maintain(sqlite_server, "compact")["files"] == 0
     assert (ids(table), list(table.refs()), len(table.snapshots())) == ([1], ["main"], 1)
     assert {file for file in files(table) if file.suffix != ".json"} == before
+
+
+@pytest.mark.parametrize("case", ["itself", "a branch from it", "made again from main"])
+def test_a_staging_branch_cannot_be_published(sqlite_server, case):
+    table = filled(sqlite_server, rows := pa.table({"id": [1]}), appends=1)
+    branch = staged(sqlite_server, table)
+    start = table.refresh().refs()[branch].snapshot_id
+    if case == "a branch from it":
+        branch = "copy"
+    elif case == "made again from main":  # as by an engine that commits after the branch was removed
+        start = table.current_snapshot().snapshot_id
+    if case != "itself":
+        table.manage_snapshots().create_branch(start, branch).commit()
+        table.append(rows, branch=branch)
+
+    result = sqlite_server.cli("table", "publish", "sales.orders", "--from", branch)
+    assert (result.status, "a compaction's unverified copy" in result.err, ids(table)) == (1, True, [1])

@@ -8,6 +8,7 @@ from lakepact_common.errors import ConflictError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io.stores import FileReader
 from lakepact_iceberg.manifest.manifests import ContentFile
+from lakepact_iceberg.metadata import staging_branches
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.scan.changes import FileRows, RowsOnlyIn
 from lakepact_iceberg.scan.snapshot_files import SnapshotFiles
@@ -107,7 +108,9 @@ def _own_snapshots(table: Table, branch: str) -> tuple[list[Json], int | None]:
     # A branch that goes back to the table's first snapshot may share commits with an expired part of main.
     oldest_id = on_main[-1].get("parent-snapshot-id") if base_id is None and on_main else base_id
     is_roll_forward = base_id == table.main_id and str(head_id) in once_on_main
-    if oldest_id is not None and table.snapshot(oldest_id) is None:
+    if staging_branches.is_staging(branch) or any(map(staging_branches.starts_one, own)):
+        reason = "it holds a compaction's unverified copy of rows that main has already"
+    elif oldest_id is not None and table.snapshot(oldest_id) is None:
         reason = "snapshots have expired that are needed to tell where it left main"
     elif any(summary.get(key) in own_ids for summary in summaries for key in (_FIRST, "source-snapshot-id")):
         reason = "some of its commits have reached main already, from another branch or by a cherry-pick"

@@ -13,7 +13,8 @@ from lakepact_catalog.store import policies, tables
 from lakepact_common.durations import DAY
 from lakepact_common.models import RequestModel
 from lakepact_events.outbox.log import EventLog
-from lakepact_workers.maintenance import staging, task_log
+from lakepact_iceberg.metadata.staging_branches import is_staging
+from lakepact_workers.maintenance import task_log
 from lakepact_workers.maintenance.context import Report
 from lakepact_workers.maintenance.task_log import TaskState
 from lakepact_workers.maintenance.tasks import (
@@ -55,7 +56,7 @@ def on_events(batch: EventBatch) -> None:
         if event.type.startswith("lakepact.table.")
         and data.table_id
         # A result that is rejected must not start the next attempt.
-        and not any(staging.is_staging(change.branch) for change in data.changes)
+        and not any(is_staging(change.branch) for change in data.changes)
     }
     stored_policies = policies.of_warehouse(batch.connection, "maintenance", batch.warehouse) if names else {}
     if not stored_policies:

@@ -3,7 +3,6 @@
 The branch starts with a snapshot that has no parent, and holds only the files to rewrite and the table's deletes.
 """
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,12 +13,10 @@ from lakepact_common.json_types import Json
 from lakepact_iceberg.io.stores import MissingFileError
 from lakepact_iceberg.manifest import manifests
 from lakepact_iceberg.manifest.manifests import MAX_ENTRIES, ContentFile
+from lakepact_iceberg.metadata.staging_branches import PREFIX, SUMMARY_KEY, is_staging
 from lakepact_iceberg.metadata.table import Table
 from lakepact_workers.maintenance import cleanup, expiry
 from lakepact_workers.maintenance.context import MaintenanceContext
-
-_PREFIX = "lakepact-compaction-"  # then the id of its first snapshot
-_BRANCH = re.compile(_PREFIX + "[0-9]{1,19}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,16 +25,12 @@ class RemovedBranch:
     files: set[str]  # those that only the branch referred to, which the caller must commit or delete
 
 
-def is_staging(branch: str | None) -> bool:
-    return _BRANCH.fullmatch(branch or "") is not None
-
-
 def create(context: MaintenanceContext, files: Iterable[ContentFile]) -> str:
     """Returns the name of a new branch. The files must all have the same partition spec."""
     from lakepact_iceberg.write import pyiceberg_adapter
 
     with context.snapshot_writer() as writer:
-        branch = f"{_PREFIX}{writer.snapshot_id}"
+        branch = f"{PREFIX}{writer.snapshot_id}"
         listed = [writer.write_existing_manifest(batch, ()) for batch in chunks(files, MAX_ENTRIES)]
         listed += [
             pyiceberg_adapter.manifest_file(context.files, manifest)
@@ -46,9 +39,8 @@ def create(context: MaintenanceContext, files: Iterable[ContentFile]) -> str:
         ]
 
         def updates(current: Table) -> list[Json]:
-            add, set_ref = writer.snapshot(
-                current.at(None), listed, {"operation": "replace"}, context.log.clock()
-            )
+            summary = {"operation": "replace", SUMMARY_KEY: "true"}
+            add, set_ref = writer.snapshot(current.at(None), listed, summary, context.log.clock())
             return [add, set_ref | {"ref-name": branch}]
 
         context.commit(updates, "staged")
@@ -60,7 +52,7 @@ def remove(context: MaintenanceContext, branch: str) -> RemovedBranch | None:
 
     Its files belong to whoever removed it, so one worker cannot delete what another is about to commit.
     """
-    first_id = int(branch.removeprefix(_PREFIX))
+    first_id = int(branch.removeprefix(PREFIX))
 
     def updates(current: Table) -> list[Json]:
         if (head := current.branch_head(branch)) is None:
