@@ -151,9 +151,13 @@ def governed(lake, name, **columns):
 
 
 def findings(lake, name):
+    """The worker stops at the first failing row where Spark counts them all, so "at least" is left out."""
     run_workers(lake)
     checks = ok(lake.manage("GET", f"contracts/{name}"))["checks"]
-    return {check["rule"]: (check["state"], check["message"].replace(name, "NAME")) for check in checks}
+    return {
+        check["rule"]: (check["state"], check["message"].replace(name, "NAME").replace("at least ", ""))
+        for check in checks
+    }
 
 
 BAD = {"id": [1, 9, None], "amount": [-1.0, 7.0, None], "note": ["x", "n", "n"]}

@@ -331,10 +331,12 @@ def test_a_rejected_result_does_not_start_the_policy_again(lake, table, monkeypa
         lake.container.spark.run(f"DELETE FROM default.{name}.`branch_{branch}` WHERE day = 'tue'")
 
     around_rewrite(monkeypatch, after=spoil)
-    assert lake.cli("maintenance", "set", name, "--task", "compact", "--least-files", 2).status == 0
+    # Iceberg's Java library cannot commit if the catalog's clock is a minute ahead, so the wait is short.
+    policy = ("--task", "compact", "--least-files", 2, "--quiet-for", "2s")
+    assert lake.cli("maintenance", "set", name, *policy).status == 0
     for _ in range(3):
+        lake.clock.ahead += 3
         run_workers(lake)
-        lake.clock.ahead += 61
     assert len(branches) == 1, lake.cli("table", "health", name).out
 
 
@@ -418,6 +420,8 @@ def test_a_spark_that_is_down_is_tried_again_and_holds_up_nothing_else(tmp_path,
             ("manifests", "done"),
             ("compact", "failed"),
         ]
+        lake.clock.ahead += 61  # the merge of manifests was a commit, which starts the policy once more
+        run_workers(lake)
         with lake.container.database.read() as connection:
             (due,) = connection.scalars(select(jobs.c.due_at).where(jobs.c.kind == POLICY_JOB_KIND))
         assert due - lake.clock() == pytest.approx(SPARK_RETRY_SECONDS, abs=60)

@@ -87,8 +87,13 @@ def missing_references(
 
 
 def failing_values(snapshot: SparkSnapshot, conditions: list[str]) -> str:
-    counts = ", ".join(f"count_if({condition})" for condition in conditions)
-    return f"SELECT count(*), {counts} FROM {snapshot.source}"
+    """`inline` keeps Spark from pushing the counts down to Iceberg.
+
+    Spark 4.1 fails there with an internal error on some conditions, such as a bound beyond an int's range.
+    """
+    counts = ", ".join(f"count_if(f{index})" for index in range(len(conditions)))
+    failures = f"SELECT inline(array(struct({_aliased(conditions, 'f')}))) FROM {snapshot.source}"
+    return f"SELECT count(*), {counts} FROM ({failures})"
 
 
 def value_condition(snapshot: SparkSnapshot, bound: BoundPromise) -> str | None:
