@@ -99,14 +99,18 @@ def test_spark_counts_the_same_failing_values_as_the_worker(lake, edges):
         file, fields, files.deletes.for_file(file)
     )
     by_id = {top["id"]: array for top, array in zip(fields, arrays, strict=True)}
+    differences = []
     for column in (column for column in table.columns.values() if not column.repeated):
         bounds = filter(None, (BoundPromise.of(promise, table) for promise in value_promises(column.path)))
         sent = {
             bound: condition for bound in bounds if (condition := rule_sql.value_condition(snapshot, bound))
         }
         rows, *counts = lake.container.spark.run(rule_sql.failing_values(snapshot, list(sent.values())))
-        expected = {bound.promise: from_rows.count(bound, by_id[bound.path[0].id]) for bound in sent}
-        assert (rows, dict(zip(expected, counts, strict=True))) == (length, expected), column.type
+        assert rows == length
+        for bound, count in zip(sent, counts, strict=True):
+            if count != (expected := from_rows.count(bound, by_id[bound.path[0].id])):
+                differences.append(f"{column.type}: {sent[bound]} gives {count}, not {expected}")
+    assert differences == []
 
 
 def test_spark_counts_the_same_duplicates_as_the_worker(lake, edges):

@@ -142,6 +142,8 @@ class ColumnValues:
         if self._is_exact:
             unscaled = map(self._unscale, choices)
             choices = [self._rescale(int(number)) for number in unscaled if number.denominator == 1]
+        elif pa.types.is_floating(self.array.type):
+            choices = [choice + 0.0 for choice in choices]  # as in `array`, -0.0 becomes 0.0
         if not choices:
             return self.constant(False)
         return Mask(pc.is_in(self.array, value_set=pa.array(choices, self.array.type)))

@@ -12,6 +12,7 @@ from lakepact_contracts import diff
 from lakepact_contracts.checks import from_rows
 from lakepact_contracts.checks.bound_promise import BoundPromise
 from lakepact_contracts.checks.checker import DataChecker
+from lakepact_contracts.rules.column_values import ColumnValues
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.scan.projection import arrow_type
 from tests.support.lakes import field, schema
@@ -231,3 +232,9 @@ def test_an_object_may_be_json_text_or_a_map_or_a_struct(option, iceberg_type, p
     (promise,) = table_promises(column(f"physicalType: json, logicalTypeOptions: {{{option}}}")).values
     bound = BoundPromise.of(promise, new_table(schema(field(1, "v", iceberg_type))))
     assert from_rows.count(bound, pa.array([passing, None, failing], arrow_type(iceberg_type))) == 1
+
+
+@pytest.mark.parametrize("listed", [0.0, -0.0])
+def test_a_listed_zero_matches_zeros_of_both_signs(listed):
+    values = ColumnValues(pa.array([0.0, -0.0, 1.0]), "double")
+    assert values.is_in([listed]).array.to_pylist() == [True, True, False]
