@@ -100,6 +100,7 @@ def test_spark_counts_the_same_failing_values_as_the_worker(lake, edges):
     )
     by_id = {top["id"]: array for top, array in zip(fields, arrays, strict=True)}
     differences = []
+    compared = set()
     for column in (column for column in table.columns.values() if not column.repeated):
         bounds = filter(None, (BoundPromise.of(promise, table) for promise in value_promises(column.path)))
         sent = {
@@ -107,10 +108,12 @@ def test_spark_counts_the_same_failing_values_as_the_worker(lake, edges):
         }
         rows, *counts = lake.container.spark.run(rule_sql.failing_values(snapshot, list(sent.values())))
         assert rows == length
+        compared |= {bound.promise.rule for bound in sent}
         for bound, count in zip(sent, counts, strict=True):
             if count != (expected := from_rows.count(bound, by_id[bound.path[0].id])):
                 differences.append(f"{column.type}: {sent[bound]} gives {count}, not {expected}")
     assert differences == []
+    assert compared == {*COMPARING, "null-values", "value-too-short", "value-too-long"}
 
 
 def test_spark_counts_the_same_duplicates_as_the_worker(lake, edges):
