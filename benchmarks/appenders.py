@@ -66,16 +66,15 @@ class HotTable:
     def rate(self, writers, seconds):
         """Returns the appends a second, after checking that the table lists a manifest for each."""
 
-        async def run():
-            deadline = time.monotonic() + seconds
-            done = await asyncio.gather(*(self._write_until(deadline) for _ in range(writers)))
-            elapsed = time.monotonic() - deadline + seconds
-            head = _head(httpx.get(self.url, headers=self._login).json()["metadata"])
-            content = await self._get(head["manifest-list"])
-            assert len(list(fastavro.reader(io.BytesIO(content)))) == sum(done)
-            return sum(done) / elapsed
+        async def write():
+            return sum(await asyncio.gather(*(self._write_until(began + seconds) for _ in range(writers))))
 
-        return uvloop.run(run())
+        began = time.monotonic()
+        done = uvloop.run(write())
+        elapsed = time.monotonic() - began
+        head = _head(httpx.get(self.url, headers=self._login).json()["metadata"])
+        assert len(list(fastavro.reader(io.BytesIO(uvloop.run(self._get(head["manifest-list"])))))) == done
+        return done / elapsed
 
     async def _write_until(self, deadline):
         url = httpx.URL(self.url)

@@ -1,5 +1,6 @@
 """Many writers on one table, on PostgreSQL and with 30 ms to storage, beside the reference server and Nessie."""
 
+import logging
 import asyncio
 import itertools
 import statistics
@@ -20,6 +21,8 @@ ROUNDS, SECONDS, WRITERS, WAITING = 3, 4, 32, 70
 
 
 def pyiceberg_writers(lake, storage):
+    logging.getLogger("pyiceberg").setLevel(logging.ERROR)  # it reports each retry
+
     def succeeding(name, properties):
         orders.create(lake, name=name, properties=properties)
         tables = [lake.pyiceberg(**storage.options).load_table(name) for _ in range(WRITERS)]

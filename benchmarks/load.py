@@ -31,6 +31,7 @@ def create_table(url, name, login, columns, warehouse=None, properties=None):
         base = f"{url}/v1/{prefix}/namespaces" if prefix else f"{url}/v1/namespaces"
         http.post(base, json={"namespace": ["bench"]})
         body = {"name": name, "schema": {"type": "struct", "fields": columns}, "properties": properties or {}}
+        body["stage-create"] = False  # Nessie needs it stated
         created = http.post(f"{base}/bench/tables", json=body).raise_for_status().json()
     return f"{base}/bench/tables/{name}", created["metadata"]["location"]
 
