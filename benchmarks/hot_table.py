@@ -1,8 +1,8 @@
 """Many writers on one table, on PostgreSQL and with 30 ms to storage, beside the reference server and Nessie."""
 
-import logging
 import asyncio
 import itertools
+import logging
 import statistics
 import threading
 from concurrent.futures import ThreadPoolExecutor

@@ -327,7 +327,7 @@ def test_commits_that_wait_for_one_table_leave_threads_and_room_for_others(sqlit
     lake = sqlite_server
     lake.create()
     lake.create("sales.other")
-    monkeypatch.setattr(commit_queue, "MAX_WAITING", 70)  # more than there are threads
+    monkeypatch.setattr(commit_queue, "MAX_WAITING", 71)  # more than there are threads
     change = [{"action": "set-properties", "updates": {"a": "b"}}]
     with (
         mock.patch.object(commit_queue, "_wait", wraps=commit_queue._wait) as arrived,

@@ -39,11 +39,12 @@ from lakepact_iceberg.write.rebase import Rebased, Rebaser
 _CONCURRENT_CHECKS = 16
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class WaitingAppend:
     caller: Caller
     append: Append
     request_id: str = field(default_factory=REQUEST_ID.get)
+    read_by: Rebaser | None = None  # set if its files were read while it waited
 
 
 GroupOutcome = CommitResult | OutcomeUnknownError
@@ -59,16 +60,24 @@ class _Member:
 class AppendGroup:
     def __init__(self, pipeline: CommitPipeline, warehouse: Warehouse, name: Identifier) -> None:
         self._pipeline = pipeline
-        self._warehouse = warehouse
+        self.warehouse = warehouse
         self._name = name
         self._turn = Turn(pipeline.log.database, warehouse, [name])
         self._rebaser: Rebaser | None = None
+
+    def read_ahead(self, appends: Sequence[WaitingAppend]) -> None:
+        """Reads the appends' files, which may be done while an earlier group is being committed."""
+        context = self._pipeline.context(SYSTEM_CALLER, self.warehouse)
+        with suppress(CatalogError):  # the commit will meet the error again, and report it
+            if found := self._find_table(context):
+                for waiting in self._read(context, *found, appends):
+                    waiting.read_by = self._rebaser
 
     def commit(self, appends: Sequence[WaitingAppend]) -> dict[WaitingAppend, GroupOutcome]:
         """Nothing has happened to an append that is not in the result."""
         with (
             suppress(CatalogError, DuplicateRequestError),
-            self._pipeline.locks.acquire(self._warehouse, [self._name]),
+            self._pipeline.locks.acquire(self.warehouse, [self._name]),
             closing(self._turn),
         ):
             for _ in range(ATTEMPTS):
@@ -79,19 +88,13 @@ class AppendGroup:
         return {}
 
     def _attempt(self, appends: Sequence[WaitingAppend]) -> dict[WaitingAppend, GroupOutcome]:
-        context = self._pipeline.context(SYSTEM_CALLER, self._warehouse, self._turn)
-        record = context.tables.lookup(self._warehouse, self._name)
-        if record is None or record.kind != "table" or record.rebuild:
+        context = self._pipeline.context(SYSTEM_CALLER, self.warehouse, self._turn)
+        if (found := self._find_table(context)) is None:
             return {}
-        file = context.metadata_file(record)
-        if not rebasing.is_enabled(file.table) or file.table.format_version < 2:
-            return {}
+        record, file = found
         self._turn.give_way()
-        if self._rebaser is None or self._rebaser.key != (record.id, file.table.format_version):
-            self._rebaser = rebasing.rebaser_for(context, record, file.table)
-        appends = [waiting for waiting in appends if self._may_write(waiting.caller, record)]
-        self._rebaser.prefetch(file.table, (waiting.append for waiting in appends))
-
+        appends = self._read(context, record, file, appends)
+        assert self._rebaser is not None
         accepted: list[tuple[_Member, EnforcementResult]] = []
         while appends:
             chain = self._chain(context, record, file, [member for member, _ in accepted], appends)
@@ -110,10 +113,34 @@ class AppendGroup:
         self._rebaser.remember(accepted[-1][0].change.after.snapshots[-1]["manifest-list"])
         return {member.waiting: result for (member, _), result in zip(accepted, results, strict=True)}
 
+    def _find_table(self, context: CommitContext) -> tuple[TableRecord, MetadataFile] | None:
+        """Returns None unless the name is that of a table whose appends are rebased."""
+        record = context.tables.lookup(self.warehouse, self._name)
+        if record is None or record.kind != "table" or record.rebuild:
+            return None
+        file = context.metadata_file(record)
+        return (record, file) if rebasing.is_enabled(file.table) and file.table.format_version >= 2 else None
+
+    def _read(
+        self,
+        context: CommitContext,
+        record: TableRecord,
+        file: MetadataFile,
+        appends: Sequence[WaitingAppend],
+    ) -> list[WaitingAppend]:
+        """Returns the appends whose writers may write to the table. Nothing is read for any other."""
+        if self._rebaser is None or self._rebaser.key != (record.id, file.table.format_version):
+            self._rebaser = rebasing.rebaser_for(context, record, file.table)
+        allowed = [waiting for waiting in appends if self._may_write(waiting.caller, record)]
+        for other in {waiting.read_by for waiting in allowed if waiting.read_by}:
+            self._rebaser.learn_from(other)
+        self._rebaser.prefetch(file.table, (waiting.append for waiting in allowed))
+        return allowed
+
     def _may_write(self, caller: Caller, record: TableRecord) -> bool:
         try:
             self._pipeline.access.authorize_table(
-                caller.principal, "write", self._warehouse, self._name, record, "table"
+                caller.principal, "write", self.warehouse, self._name, record, "table"
             )
             check_may_change(caller, record.name)
         except CatalogError:
@@ -178,7 +205,7 @@ class AppendGroup:
         whole = replace(members[0].change, after=members[-1].change.after)
         prepared: list[CommitResult] = []
         results: list[CommitResult] = []
-        with deleted_on_error(self._warehouse.store, context.written), ExitStack() as stack:
+        with deleted_on_error(self.warehouse.store, context.written), ExitStack() as stack:
 
             def prepare() -> None:
                 prepared.extend(stack.enter_context(pipeline.backend.prepare(context, [whole])))

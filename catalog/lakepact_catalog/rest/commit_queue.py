@@ -1,10 +1,13 @@
-"""Lines up the commits to each table on the event loop, so that only the first in a line takes a thread."""
+"""Lines up the commits to each table on the event loop, so that a table's waiting commits hold no threads.
+
+Appends to a busy table pass two stages, each of which takes all those that are waiting for it: their files are read,
+and then they are committed as a group. So one group is read while the one before it is written.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import TypeVar
 from weakref import WeakValueDictionary
 
@@ -22,16 +25,23 @@ T = TypeVar("T")
 GroupReplies = dict[WaitingAppend, LoadedTable | OutcomeUnknownError]
 
 
-@dataclass(eq=False)
-class _Place:
-    append: WaitingAppend | None
-    group: "asyncio.Future[GroupReplies] | None" = None  # set once a group has taken the append
+@dataclass(frozen=True, slots=True)
+class GroupStages:
+    """How to handle an append together with others."""
+
+    append: WaitingAppend
+    read: Callable[[list[WaitingAppend]], Awaitable[None]]
+    commit: Callable[[list[WaitingAppend]], Awaitable[GroupReplies]]
 
 
 @dataclass
 class _Line:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    waiting: list[_Place] = field(default_factory=list)
+    length: int = 0
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    unread: list[WaitingAppend] = field(default_factory=list)
+    committing: asyncio.Lock = field(default_factory=asyncio.Lock)
+    ready: list[WaitingAppend] = field(default_factory=list)
+    groups: "dict[WaitingAppend, asyncio.Future[GroupReplies]]" = field(default_factory=dict)
 
 
 class CommitQueue:
@@ -44,46 +54,76 @@ class CommitQueue:
         self,
         warehouse: str,
         names: Sequence[Identifier],
-        append: WaitingAppend | None,
-        together: Callable[[list[WaitingAppend]], Awaitable[GroupReplies]],
         alone: Callable[[], Awaitable[T]],
+        stages: GroupStages | None = None,
     ) -> LoadedTable | T:
-        """Waits for the tables, and commits. The first append in a line takes those behind it along."""
+        """Waits for the tables, and commits. A commit with `stages` has one table."""
         keys = sorted(set(map(identifiers.key, names)))
         lines = [self._lines.setdefault((warehouse, key), _Line()) for key in keys]
-        if any(len(line.waiting) >= MAX_WAITING for line in lines):
+        if any(line.length >= MAX_WAITING for line in lines):
             raise RateLimitedError("Too many commits are waiting for this table. Try again in a moment.", 1)
-        place = _Place(append)
-        async with AsyncExitStack() as locks:
-            is_first = await _wait(place, lines, locks)
-            if append and is_first and place.group is None:
-                behind = (other for other in lines[0].waiting if other.append and other.group is None)
-                if len(places := [place, *islice(behind, MAX_GROUP - 1)]) > 1:
-                    group = asyncio.ensure_future(
-                        together([other.append for other in places if other.append])
-                    )
-                    for other in places:
-                        other.group = group
-            if append and place.group and (reply := (await asyncio.shield(place.group)).get(append)):
-                if isinstance(reply, OutcomeUnknownError):
-                    raise reply
+        async with AsyncExitStack() as stack:
+            for line in lines:
+                stack.enter_context(_standing_in(line, stages.append if stages else None))
+            if stages:
+                await _read(lines[0], stages)
+            is_first = await _wait(lines, stack)
+            if stages and (reply := await _commit_in_group(lines[0], stages, is_first)):
                 return reply
             if not is_first:
                 raise UnavailableError("Too many commits are waiting for this table")
             return await alone()
 
 
-async def _wait(place: _Place, lines: list[_Line], locks: AsyncExitStack) -> bool:
+@contextmanager
+def _standing_in(line: _Line, append: WaitingAppend | None) -> Iterator[None]:
+    line.length += 1
+    try:
+        yield
+    finally:
+        line.length -= 1
+        if append:
+            line.groups.pop(append, None)
+            for waiting in (line.unread, line.ready):
+                if append in waiting:
+                    waiting.remove(append)
+
+
+async def _read(line: _Line, stages: GroupStages) -> None:
+    """Returns when the append is ready. Those that are read together become ready together."""
+    if line.length == 1:
+        line.ready.append(stages.append)
+        return
+    line.unread.append(stages.append)
+    async with line.reading:
+        if stages.append in line.unread:
+            members = line.unread[:MAX_GROUP]
+            await stages.read(members)
+            line.ready += [append for append in members if append in line.unread]  # the others have left
+            line.unread = [append for append in line.unread if append not in members]
+
+
+async def _wait(lines: list[_Line], stack: AsyncExitStack) -> bool:
     """Returns False if it takes too long. Lines are entered in order of key, so no two commits deadlock."""
-    for line in lines:
-        line.waiting.append(place)
     try:
         async with asyncio.timeout(WAIT_SECONDS):
             for line in lines:
-                await locks.enter_async_context(line.lock)
+                await stack.enter_async_context(line.committing)
     except TimeoutError:
         return False
-    finally:
-        for line in lines:
-            line.waiting.remove(place)
     return True
+
+
+async def _commit_in_group(line: _Line, stages: GroupStages, is_first: bool) -> LoadedTable | None:
+    """Returns None if the append has to be committed alone."""
+    append = stages.append
+    if is_first and append in line.ready:
+        members, line.ready = line.ready[:MAX_GROUP], line.ready[MAX_GROUP:]
+        if len(members) > 1 or append.read_by:
+            line.groups |= dict.fromkeys(members, asyncio.ensure_future(stages.commit(members)))
+    if append not in line.groups:
+        return None
+    reply = (await asyncio.shield(line.groups[append])).get(append)
+    if isinstance(reply, OutcomeUnknownError):
+        raise reply
+    return reply

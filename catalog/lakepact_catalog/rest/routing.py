@@ -21,6 +21,7 @@ from lakepact_catalog.commit.append_groups import WaitingAppend
 from lakepact_catalog.model.caller import IdempotencyKey
 from lakepact_catalog.model.records import DEFAULT_WAREHOUSE
 from lakepact_catalog.rest import error_responses, params
+from lakepact_catalog.rest.commit_queue import GroupStages
 from lakepact_catalog.rest.load_shedding import LoadClass
 from lakepact_catalog.rest.middleware import RequestContext, RequestMiddleware, RouteInfo
 from lakepact_catalog.rest.table_response import table_response
@@ -29,7 +30,7 @@ from lakepact_catalog.services.idempotency import IdempotencyService
 from lakepact_catalog.services.namespaces import NamespaceService
 from lakepact_catalog.services.scan_planning import ScanPlanningService
 from lakepact_catalog.services.table_storage import TableStorageService
-from lakepact_catalog.services.tables import TableService
+from lakepact_catalog.services.tables import LoadedTable, TableService
 from lakepact_catalog.services.usage import UsageService
 from lakepact_catalog.services.warehouses import WarehouseService
 from lakepact_common.errors import (
@@ -177,14 +178,17 @@ class _Endpoint:
 
     async def _queue(self, context: IcebergContext, body: BaseModel, commit: QueuedCommit) -> Response:
         warehouse = warehouse_name(context)
-        reply = await self._middleware.commits.commit(
-            warehouse,
-            commit.names,
-            WaitingAppend(context.caller, commit.append) if commit.append else None,
-            lambda appends: context.run(
-                context.services.tables.commit_appends, warehouse, commit.names[0], appends
-            ),
-            lambda: context.run(self._answer, context, body),
+        stages = None
+        if commit.append:
+            tables = context.services.tables
+            stages = GroupStages(
+                WaitingAppend(context.caller, commit.append),
+                partial(context.run, tables.read_appends, warehouse, commit.names[0]),
+                partial(context.run, tables.commit_appends, warehouse, commit.names[0]),
+            )
+        alone = partial(context.run, self._answer, context, body)
+        reply: LoadedTable | Response = await self._middleware.commits.commit(
+            warehouse, commit.names, alone, stages
         )
         if isinstance(reply, Response):
             return reply

@@ -155,21 +155,23 @@ class TableService:
         self, warehouse_name: str, name: Identifier, appends: Sequence[WaitingAppend]
     ) -> dict[WaitingAppend, LoadedTable | OutcomeUnknownError]:
         """Commits those of the appends that can be made as one group. Each of the others must be made alone."""
-        warehouses = {}
-        for waiting in appends:
-            with suppress(CatalogError):
-                warehouses[waiting] = self.resolver.warehouse(waiting.caller, warehouse_name)
-        if not warehouses:
-            return {}
-        warehouse = next(iter(warehouses.values()))
+        group, admitted = self._append_group(warehouse_name, name, appends)
         replies: dict[WaitingAppend, LoadedTable | OutcomeUnknownError] = {}
-        for waiting, outcome in AppendGroup(self.pipeline, warehouse, name).commit(list(warehouses)).items():
+        if group is None:
+            return replies
+        for waiting, outcome in group.commit(admitted).items():
             if isinstance(outcome, OutcomeUnknownError):
                 replies[waiting] = outcome
             else:
                 assert outcome.file is not None
-                replies[waiting] = LoadedTable(outcome.file, {"config": warehouse.client_config})
+                replies[waiting] = LoadedTable(outcome.file, {"config": group.warehouse.client_config})
         return replies
+
+    def read_appends(self, warehouse_name: str, name: Identifier, appends: Sequence[WaitingAppend]) -> None:
+        """Reads ahead what `commit_appends` will need."""
+        group, admitted = self._append_group(warehouse_name, name, appends)
+        if group:
+            group.read_ahead(admitted)
 
     def stage(self, caller: Caller, warehouse_name: str, create: Create) -> Json:
         """Returns the spec's result of a staged create, which has metadata but no metadata file."""
@@ -191,6 +193,18 @@ class TableService:
         self.access.require(caller.principal, "own", warehouse.securable)
         file = read_for_registration(warehouse, metadata_location, "table")
         reservations.validate(warehouse, reservations.declared_locations(file.table))
+
+    def _append_group(
+        self, warehouse_name: str, name: Identifier, appends: Sequence[WaitingAppend]
+    ) -> tuple[AppendGroup | None, list[WaitingAppend]]:
+        """Leaves out the appends whose writers may not use the warehouse."""
+        warehouse = None
+        admitted = []
+        for waiting in appends:
+            with suppress(CatalogError):
+                warehouse = self.resolver.warehouse(waiting.caller, warehouse_name)
+                admitted.append(waiting)
+        return AppendGroup(self.pipeline, warehouse, name) if warehouse else None, admitted
 
     def _open(self, caller: Caller, warehouse: Warehouse, record: TableRecord) -> OpenTable:
         storage = self.delegation.load_config(caller, warehouse, record)

@@ -39,6 +39,7 @@ from lakepact_common.db.engine import Database, Key, Serial, metadata
 from lakepact_common.db.statements import Statement
 from lakepact_common.logs import REQUEST_ID
 from lakepact_events.cursors import Cursor, CursorRewound, CursorTrimmed
+from lakepact_events.outbox.packing import pack, unpack
 from lakepact_events.outbox.sinks import sinks
 from lakepact_events.types import TYPES, Data
 
@@ -183,7 +184,7 @@ class EventLog:
                     of_key, last - len(of_key) + 1
                 ):
                     body = envelope(kind, key, subject, data, now, sequence, request_id)
-                    _APPEND.execute(connection, {"at": now, "body": body})
+                    _APPEND.execute(connection, {"at": now, "body": pack(body)})
         if unit_of_work.pending_events:
             self.on_append()
 
@@ -209,7 +210,7 @@ class EventLog:
             trimmed = connection.execute(_TRIMMED).scalar_one() if may_have_gap else 0
             if after is not None and after < trimmed:
                 raise CursorTrimmed(after, trimmed)
-        return [LogRecord(position, positioned(body, position)) for position, body in rows]
+        return [LogRecord(position, positioned(unpack(body), position)) for position, body in rows]
 
     def before(self, position: int, limit: int) -> list[LogRecord]:
         """Returns the events before a position, newest first."""
@@ -272,7 +273,7 @@ class EventLog:
     def _fetch(self, query: Select[int, bytes]) -> list[LogRecord]:
         with self.database.read() as connection:
             return [
-                LogRecord(position, positioned(body, position))
+                LogRecord(position, positioned(unpack(body), position))
                 for position, body in connection.execute(query)
             ]
 

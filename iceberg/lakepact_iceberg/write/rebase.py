@@ -6,7 +6,7 @@ head's. Its files inherit their sequence number and their row ids from that list
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from lakepact_common.errors import BadRequestError
@@ -76,27 +76,30 @@ class Rebaser:
 
     def prefetch(self, table: Table, appends: Iterable[Append]) -> None:
         """Reads the files of all the appends together: first the lists, and then the manifests."""
-        unread = [append for append in appends if append not in self._differences]
+        unread = {append: _Difference() for append in appends if append not in self._differences}
         bases = filter(None, [table.main, *(table.snapshot(append.parent_id) for append in unread)])
         unknown = {base["manifest-list"]: base for base in bases if self._is_unknown(base)}
         wanted: list[tuple[Json, Append | None]] = [(base, None) for base in unknown.values()]
         wanted += [(append.snapshot, append) for append in unread]
         for snapshot, append in self._reader.each(wanted, lambda item: _File(item[0]["manifest-list"])):
-            with _noting_problem(difference := _Difference()):
-                if append:
-                    self._differences[append] = difference
-                    self._compare(difference, append, self._entries(table.snapshot(append.parent_id)))
-                else:
+            if append is None:
+                with suppress(NotRebasedError), _explained():  # each append that needs it will be told
                     self._entries(snapshot)
-        listed = [
-            (append, own)
-            for append in unread
-            if not self._differences[append].problem
-            for own in self._differences[append].own
-        ]
+                continue
+            with _noting_problem(unread[append]):
+                if (parent := table.snapshot(append.parent_id)) is None and append.parent_id is not None:
+                    raise NotRebasedError("its parent snapshot is not in the table")
+                self._compare(unread[append], append, self._entries(parent))
+        listed = [(append, own) for append, found in unread.items() if not found.problem for own in found.own]
         for append, own in self._reader.each(listed, lambda item: item[1].file):
-            with _noting_problem(self._differences[append]):
+            with _noting_problem(unread[append]):
                 self._read_manifest(own, append)
+        self._differences |= unread
+
+    def learn_from(self, other: "Rebaser") -> None:
+        """Takes over what another has read, if that was for the same table."""
+        if other.key == self.key:
+            self._differences |= other._differences
 
     def rebased(self, table: Table, append: Append, now_ms: int) -> Rebased:
         """Raises NotRebasedError if it is not safe."""
