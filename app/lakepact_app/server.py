@@ -7,19 +7,22 @@ import socket
 import ssl
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import uvicorn
-from prometheus_client import CollectorRegistry, ProcessCollector
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
 from lakepact_app import housekeeping, wiring
 from lakepact_app.api import application as management_api
+from lakepact_app.api.metrics import ProcessMetrics, SharedMetrics
 from lakepact_app.console.site import Console
 from lakepact_app.container import Container
+from lakepact_app.services import Services
 from lakepact_app.settings import Settings
 from lakepact_catalog.rest import error_responses, iceberg, oauth, routing
 from lakepact_catalog.rest.host_check import HostCheckMiddleware
@@ -30,6 +33,7 @@ from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.errors import ConfigurationError
 from lakepact_common.logs import logger
 from lakepact_common.net import is_loopback
+from lakepact_events.brokers.base import BrokerUrl
 from lakepact_events.outbox import restores
 from lakepact_events.outbox.feed import Feed
 from lakepact_events.outbox.relay import Relay
@@ -37,22 +41,30 @@ from lakepact_events.outbox.relay import Relay
 _Task = Coroutine[Any, Any, Any]
 
 
-def application(container: Container) -> Starlette:
+@dataclass(frozen=True)
+class Siblings:
+    """What a process of `serve --processes` shares with the others."""
+
+    folder: Path
+    metrics: SharedMetrics
+    is_first: bool  # the first does what one process can do for all
+
+
+def application(container: Container, siblings: Siblings | None = None) -> Starlette:
     settings = container.settings
     broker = wiring.broker(settings)
-    feed = Feed(container.log, eager=broker is not None)
+    feed = Feed(container.log, eager=broker is not None, has_siblings=siblings is not None)
     relay = Relay(feed, broker) if broker else None
     services = container.services(feed, relay)
-    services.warehouses.create_default(f"file://{settings.folder() / 'warehouse'}")
-    metrics = CollectorRegistry()
-    ProcessCollector(registry=metrics)
+    _create_default_warehouse(settings, services)
+    metrics = siblings.metrics if siblings else ProcessMetrics()
     middleware = RequestMiddleware(
-        container.database, services.authentication, services.audit, settings.rate_limit, metrics
+        container.database, services.authentication, services.audit, settings.rate_limit, metrics.registry
     )
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[dict[str, Any]]:
-        async with _running(_background_tasks(container, feed, relay)):
+        async with _running(_background_tasks(container, feed, relay, siblings)):
             yield {"services": services, "middleware": middleware, "metrics": metrics}
         container.tables.close()
         await asyncio.to_thread(_save_on_exit, container)
@@ -73,20 +85,43 @@ def application(container: Container) -> Starlette:
     return app
 
 
-def _background_tasks(container: Container, feed: Feed, relay: Relay | None) -> list[_Task]:
-    def repeat(name: str, function: Callable[[], None], seconds: float) -> _Task:
-        return supervise(name, partial(asyncio.to_thread, function), seconds)
+def _create_default_warehouse(settings: Settings, services: Services) -> None:
+    services.warehouses.create_default(f"file://{settings.folder() / 'warehouse'}")
 
-    tasks = [feed.run(), repeat("usage", container.usage.flush, usage.SAVE_SECONDS)]
+
+def _repeat(name: str, function: Callable[[], None], seconds: float) -> _Task:
+    return supervise(name, partial(asyncio.to_thread, function), seconds)
+
+
+def _background_tasks(
+    container: Container, feed: Feed, relay: Relay | None, siblings: Siblings | None
+) -> list[_Task]:
+    tasks = [feed.run(), _repeat("usage", container.usage.flush, usage.SAVE_SECONDS)]
+    if siblings:
+        tasks.append(_repeat("sharing", partial(_share, container, siblings, relay), 1))
+    elif container.settings.workers:
+        tasks.append(container.worker().on_log(feed))
+    if siblings and not siblings.is_first:
+        return tasks
     for task in housekeeping.TASKS:
-        tasks.append(repeat(task.__name__, partial(task, container), housekeeping.INTERVAL_SECONDS))
+        tasks.append(_repeat(task.__name__, partial(task, container), housekeeping.INTERVAL_SECONDS))
     if container.database.is_sqlite:
-        tasks.append(repeat("log position", partial(_save_log_position, container), 1))
+        tasks.append(_repeat("log position", partial(_save_log_position, container), 1))
     if relay:
         tasks.append(relay.run())
-    if container.settings.workers:
-        tasks.append(container.worker().on_log(feed))
     return tasks
+
+
+def _share(container: Container, siblings: Siblings, relay: Relay | None) -> None:
+    """Any process may be asked for the metrics and the status of all."""
+    siblings.metrics.sample(container.usage.uncounted)
+    file = siblings.folder / "relay-problem"
+    if relay and siblings.is_first:
+        draft = file.with_suffix(".new")
+        draft.write_bytes(relay.problem.encode(errors="replace"))
+        draft.replace(file)
+    elif relay and file.exists():
+        relay.problem = file.read_bytes().decode()
 
 
 def _save_log_position(container: Container) -> None:
@@ -131,9 +166,20 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def serve(settings: Settings, host: str, port: int) -> None:
+    container = prepare(settings, host)
+    server = Server(application(container), **tls_options(settings))
+    gc.freeze()  # the objects of start-up live for ever, so no collection needs to walk them
+    with listen(host, port) as listener:
+        announce = publish_address(container, host, listener)
+        announce()
+        server.run([listener])
+
+
+def prepare(settings: Settings, host: str) -> Container:
+    """Checks the settings, and does the work of a first start."""
     wiring.start_logging()
     container = wiring.assemble(settings)
-    tls = _tls_options(settings)
+    tls = tls_options(settings)
     if not (container.access.auth_enabled or is_loopback(host)):
         raise ConfigurationError(
             f"Without authentication the server listens on loopback only, and {host} is not. "
@@ -143,19 +189,23 @@ def serve(settings: Settings, host: str, port: int) -> None:
         logger.warning(
             "tokens travel in the clear: set LAKEPACT_TLS_CERT, or LAKEPACT_PUBLIC_URL behind a proxy"
         )
-    server = Server(application(container), **tls)
-    gc.freeze()  # the objects of start-up live for ever, so no collection needs to walk them
-    with listen(host, port) as listener:
-        scheme = "https" if tls else "http"
-        url_host = f"[{host}]" if ":" in host else host
-        url = f"{scheme}://{url_host}:{listener.getsockname()[1]}"
-        if not settings.public_url and is_loopback(host):
-            container.urls.base = url
-        logger.info("serving", url=url, iceberg=f"{url}/catalog", data=str(settings.folder()))
-        server.run([listener])
+    wiring.broker(settings)
+    _create_default_warehouse(settings, container.services(Feed(container.log), None))
+    return container
 
 
-def _tls_options(settings: Settings) -> dict[str, Any]:
+def publish_address(container: Container, host: str, listener: socket.socket) -> Callable[[], None]:
+    """Makes links point to the listener, if that is where users reach it. Returns a function that logs its URL."""
+    settings = container.settings
+    scheme = "https" if settings.tls_cert else "http"
+    url_host = f"[{host}]" if ":" in host else host
+    url = f"{scheme}://{url_host}:{listener.getsockname()[1]}"
+    if not settings.public_url and is_loopback(host):
+        container.urls.base = url
+    return partial(logger.info, "serving", url=url, iceberg=f"{url}/catalog", data=str(settings.folder()))
+
+
+def tls_options(settings: Settings) -> dict[str, Any]:
     if not (settings.tls_cert or settings.tls_key):
         return {}
     try:
@@ -172,19 +222,28 @@ def _tls_options(settings: Settings) -> dict[str, Any]:
 def work(settings: Settings) -> None:
     wiring.start_logging()
     broker = wiring.broker(settings)
-    container = wiring.assemble(settings)
+    announce = partial(logger.info, "started", events=str(broker or "the log"))
+    run_workers(wiring.assemble(settings), broker, None, announce)
 
+
+def run_workers(
+    container: Container, broker: BrokerUrl | None, siblings: Siblings | None, on_started: Callable[[], None]
+) -> None:
     async def run_until_signal() -> None:
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         worker = container.worker()
         # The feed also numbers the events that jobs emit here, which wakes the relay on a server.
-        feed = Feed(container.log)
-        async with _running([feed.run(), worker.on_broker(broker) if broker else worker.on_log(feed)]):
-            logger.info("started", events=str(broker or "the log"))
+        feed = Feed(container.log, has_siblings=siblings is not None)
+        tasks = [feed.run(), worker.on_broker(broker) if broker else worker.on_log(feed)]
+        if siblings:
+            tasks.append(_repeat("sharing", partial(_share, container, siblings, None), 1))
+        async with _running(tasks):
+            on_started()
             await stop.wait()
 
+    gc.freeze()
     asyncio.run(run_until_signal())
 
 

@@ -310,7 +310,7 @@ def in_thread(data, **settings):
 class Process(Program):
     """Runs `lakepact serve` or `lakepact worker` in a separate process."""
 
-    def __init__(self, role="serve", **settings):
+    def __init__(self, role="serve", flags=(), **settings):
         super().__init__()
         settings = {"webhook_allow": "127.0.0.1", "secret_key": "a test key", **settings}
         self.environment = {f"LAKEPACT_{name.upper()}": str(value) for name, value in settings.items()}
@@ -320,6 +320,7 @@ class Process(Program):
             "lakepact",
             role,
             *(["--port", self.port] if role == "serve" else []),
+            *flags,
         ]
         self.lake, self._role, self._starts = TestServer(f"http://127.0.0.1:{self.port}"), role, 0
 

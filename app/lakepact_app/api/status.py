@@ -1,17 +1,20 @@
 """The routes for health probes, the server's status and its metrics."""
 
-from functools import partial
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 from fastapi import Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Counter, Gauge, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 
 from lakepact_app.api.routing import MANAGEMENT, PUBLIC, Context, WaitingRoute, api_router
+from lakepact_catalog.model.caller import Caller
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.models import ResponseModel
 from lakepact_common.names import format_name
-from lakepact_workers.services.status import ServerStatus
+from lakepact_workers.services.status import ServerStatus, StatusService
 
 MAX_GROUP_SERIES = 100
 MAX_PROMISE_SERIES = 1000
@@ -45,54 +48,70 @@ def status(context: Context) -> ServerStatus:
 @router.get("/metrics", response_class=PlainTextResponse)
 def metrics(context: Context) -> Response:
     """Returns the metrics in Prometheus's text format."""
-    service = context.services.status
-    registry = CollectorRegistry()
-    gauge = partial(Gauge, registry=registry)
-    database_up = gauge("lakepact_database_up", "Whether the database answers.")
-    backlog = gauge("lakepact_event_backlog", "Events that a sink has yet to receive.", ["sink"])
-    jobs = gauge("lakepact_jobs", "Jobs that are pending, dead, or due for over a minute.", ["state"])
-    uncounted = Counter(
-        "lakepact_usage_uncounted", "Uses that were dropped because the buffer was full.", registry=registry
-    )
-    uncounted.inc(service.uncounted_uses())
-    try:
-        current = service.status(context.caller)
-        exported_groups = service.oldest_groups(context.caller, MAX_GROUP_SERIES)
-        promises = service.promise_totals(context.caller, MAX_PROMISE_SERIES)
-    except DB_UNAVAILABLE:
-        database_up.set(0)
-    else:
-        database_up.set(1)
+    counted = context.request.state.metrics
+    counted.sample(context.services.status.uncounted_uses())
+    content = counted.render() + generate_latest(_DatabaseMetrics(context.services.status, context.caller))
+    return Response(content, media_type=CONTENT_TYPE_LATEST)
+
+
+@dataclass(frozen=True)
+class _DatabaseMetrics:
+    """The metrics that are read from the database, and so are the same in every process."""
+
+    service: StatusService
+    caller: Caller
+
+    def collect(self) -> Iterator[Metric]:
+        database_up = _gauge("lakepact_database_up", "Whether the database answers.")
+        backlog = _gauge("lakepact_event_backlog", "Events that a sink has yet to receive.", ["sink"])
+        jobs = _gauge("lakepact_jobs", "Jobs that are pending, dead, or due for over a minute.", ["state"])
+        try:
+            current = self.service.status(self.caller)
+            exported_groups = self.service.oldest_groups(self.caller, MAX_GROUP_SERIES)
+            promises = self.service.promise_totals(self.caller, MAX_PROMISE_SERIES)
+        except DB_UNAVAILABLE:
+            database_up.add_metric([], 0)
+            yield from (database_up, backlog, jobs)
+            return
+        database_up.add_metric([], 1)
         for sink in current.sinks:
             if sink.retains or sink.name in exported_groups:
-                backlog.labels(sink.name).set(sink.backlog)
+                backlog.add_metric([sink.name], sink.backlog)
         for state, count in current.jobs.items():
-            jobs.labels(state).set(count)
+            jobs.add_metric([state], count)
+        yield from (database_up, backlog, jobs)
         group_count = sum(not sink.retains for sink in current.sinks)
-        gauge("lakepact_consumer_groups", "Consumer groups of the HTTP feed.").set(group_count)
-        gauge("lakepact_workers_up", "Whether a worker is running and not stalled.").set(
-            current.worker_problem is None
+        yield GaugeMetricFamily("lakepact_consumer_groups", "Consumer groups of the HTTP feed.", group_count)
+        yield GaugeMetricFamily(
+            "lakepact_workers_up",
+            "Whether a worker is running and not stalled.",
+            current.worker_problem is None,
         )
-        gauge("lakepact_worker_lag_seconds", "Age of the oldest unhandled event.").set(
-            current.worker_lag_seconds
+        yield GaugeMetricFamily(
+            "lakepact_worker_lag_seconds", "Age of the oldest unhandled event.", current.worker_lag_seconds
         )
         labels = ["warehouse", "contract", "table", "rule", "promise"]
-        breached = gauge("lakepact_promise_breached", "Whether a promise is in breach now.", labels)
-        breach_seconds = gauge(
+        breached = _gauge("lakepact_promise_breached", "Whether a promise is in breach now.", labels)
+        breach_seconds = _gauge(
             "lakepact_promise_breach_seconds", "Time in breach in the last 30 days.", labels
         )
-        kept_ratio = gauge(
+        kept_ratio = _gauge(
             "lakepact_promise_kept_ratio", "Share of the last 30 days in which it was kept.", labels
         )
+        series = {}  # Prometheus refuses a series that is repeated
         for warehouse, totals in promises:
             promise = (
                 totals.promise
                 if len(totals.promise) <= 120
                 else f"{totals.promise[:100]}... {totals.key[:8]}"
             )
-            values = (warehouse, totals.contract, format_name(totals.table), totals.rule, promise)
-            breached.labels(*values).set(totals.state == "breached")
-            breach_seconds.labels(*values).set(totals.seconds["breached"])
-            kept_ratio.labels(*values).set(totals.kept_share)
-    content = generate_latest(context.request.state.metrics) + generate_latest(registry)
-    return Response(content, media_type=CONTENT_TYPE_LATEST)
+            series[warehouse, totals.contract, format_name(totals.table), totals.rule, promise] = totals
+        for values, totals in series.items():
+            breached.add_metric(values, totals.state == "breached")
+            breach_seconds.add_metric(values, totals.seconds["breached"])
+            kept_ratio.add_metric(values, totals.kept_share)
+        yield from (breached, breach_seconds, kept_ratio)
+
+
+def _gauge(name: str, description: str, labels: Sequence[str] = ()) -> GaugeMetricFamily:
+    return GaugeMetricFamily(name, description, labels=labels)

@@ -71,15 +71,28 @@ def serve(
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="The port to listen on. 0 picks a free one.")
     ] = 8181,
-    workers: Annotated[
-        bool | None, typer.Option(help="Run the workers in this process too. [default: workers]")
+    workers: Annotated[bool | None, typer.Option(help="Run the workers too. [default: workers]")] = None,
+    processes: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            max=256,
+            metavar="N",
+            help="Serve from N processes on the one port, and run the workers in one more.",
+        ),
     ] = None,
 ) -> None:
     """Run the catalog server."""
     from lakepact_app import server
     from lakepact_app.settings import Settings
 
-    server.serve(Settings.load(data=data, workers=workers), host, port)
+    settings = Settings.load(data=data, workers=workers)
+    if processes is None:
+        server.serve(settings, host, port)
+    else:
+        from lakepact_app.processes import serve as serve_in_processes
+
+        serve_in_processes(settings, host, port, processes)
 
 
 @app.command()

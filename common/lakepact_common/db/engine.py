@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -70,9 +71,16 @@ class Database:
         )
         self._begin = Statement("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
         # SQLite writers that race on the busy timeout sleep for far too long, so they queue here.
-        self._write_lock = threading.Lock() if self.is_sqlite else nullcontext()
+        self._write_lock: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
+
+    def queue_writers_on(self, file: Path) -> None:
+        """On SQLite, extends the queue of writers to all processes that name this file. Call it before any writes."""
+        if self.is_sqlite:
+            from lakepact_common.db.process_lock import ProcessLock
+
+            self._write_lock = ProcessLock(file)
 
     def read(self) -> Connection:
         return self.engine.connect()

@@ -16,6 +16,7 @@ from lakepact_events.outbox.log import CHANNEL, EventLog, LogRecord
 
 # Each commit wakes the feed. Polling only covers a commit whose server died before it could do so.
 POLL_SECONDS = 1.0
+SIBLING_POLL_SECONDS = 0.05  # SQLite cannot tell one process of another's commits
 BATCHING_SECONDS = 0.1  # with no reader waiting here, a stream of commits is announced in batches
 MAX_SCANNED = 50_000  # events that one request scans for a match
 
@@ -30,9 +31,13 @@ class FeedPage:
 
 
 class Feed:
-    def __init__(self, log: EventLog, eager: bool = False) -> None:
-        """Set `eager` if a relay on another server may be waiting, so that events are announced without batching."""
+    def __init__(self, log: EventLog, eager: bool = False, has_siblings: bool = False) -> None:
+        """Set `eager` if a relay on another server may be waiting, so that events are announced without batching.
+
+        Set `has_siblings` if other processes of this server commit too.
+        """
         self.log = log
+        self._poll_seconds = SIBLING_POLL_SECONDS if has_siblings and log.database.is_sqlite else POLL_SECONDS
         self._waiting = int(eager)
         self._reader_arrived = asyncio.Event()
         self.head = 0
@@ -134,7 +139,7 @@ class Feed:
         if head < previous_head:  # the database was restored under this process
             self.head = head
         self._advance_head(head)
-        await wait_for_signal(self._appended, POLL_SECONDS)
+        await wait_for_signal(self._appended, self._poll_seconds)
         if not self._waiting:
             self._reader_arrived.clear()
             await wait_for_signal(self._reader_arrived, BATCHING_SECONDS)
