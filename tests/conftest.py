@@ -8,7 +8,7 @@ from tests.support import identity, lakes, services
 from tests.support import java as java_peer
 from tests.support.receivers import Receiver
 
-pytest_plugins = ["pytester", "tests.support.markers"]
+pytest_plugins = ["pytester", "tests.support.markers", "tests.support.connection_guard"]
 
 for name in [
     each for each in os.environ if each.startswith("LAKEPACT_") and not each.startswith("LAKEPACT_TEST_")

@@ -176,17 +176,26 @@ def test_tls_is_verified_against_the_host_name_and_not_the_resolved_address(
         assert secure.hears("tls").headers["host"] == f"localhost:{secure.server_port}"
 
 
-@pytest.fixture
-def crashing_subjects(monkeypatch):
+@pytest.fixture(params=["preparing", "recording"])
+def crashing_subjects(request, monkeypatch):
     """Makes the alert handler crash on events about these subjects. It must come before the server's fixture."""
-    subjects, real = {"sales.poison"}, AlertHandler.on_events
+    subjects, real = {"sales.poison"}, AlertHandler.prepare
 
-    def on_events(handler, batch):
-        real(handler, batch)
-        if any(event.subject in subjects for event in batch.events):
+    def crash_on(step, events):
+        if step == request.param and any(event.subject in subjects for event in events):
             raise ZeroDivisionError
 
-    monkeypatch.setattr(AlertHandler, "on_events", on_events)
+    def prepare(handler, database, warehouse, events):
+        crash_on("preparing", events)
+        handle = real(handler, database, warehouse, events)
+
+        def handle_and_crash(batch):
+            handle(batch)
+            crash_on("recording", batch.events)
+
+        return handle_and_crash
+
+    monkeypatch.setattr(AlertHandler, "prepare", prepare)
     return subjects
 
 

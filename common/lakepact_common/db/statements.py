@@ -6,9 +6,10 @@ one open connection, as the median of 15 alternating rounds of 1,000 calls. Use 
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import orjson
 from sqlalchemy import Connection
 from sqlalchemy.exc import DBAPIError
 
@@ -43,3 +44,30 @@ class Statement:
             raise DBAPIError.instance(
                 sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect
             ) from error
+
+
+class BulkStatement:
+    """SQL that takes many rows as one parameter, and so costs one call of the driver.
+
+    It reads them `FROM {rows}`, with the given columns and `place`, which is their order.
+    """
+
+    def __init__(self, sql: str, **columns: str) -> None:
+        """`columns` has the SQL type of each column. JSON values are passed as text."""
+        of_sqlite = (f"json_extract(value, '$[{index}]') AS {name}" for index, name in enumerate(columns))
+        of_postgres = (
+            f"CAST(value ->> {index} AS {kind}) AS {name}"
+            for index, (name, kind) in enumerate(columns.items())
+        )
+        sqlite_rows = f"(SELECT key AS place, {', '.join(of_sqlite)} FROM json_each(:rows))"
+        postgres_rows = (
+            f"(SELECT place, {', '.join(of_postgres)} "
+            "FROM json_array_elements(CAST(:rows AS json)) WITH ORDINALITY AS given (value, place))"
+        )
+        self._sqlite = Statement(sql.format(rows=sqlite_rows))
+        self._postgres = Statement(sql.format(rows=postgres_rows))
+
+    def execute(self, connection: Connection, rows: Sequence[Sequence[Any]]) -> None:
+        statement = self._sqlite if connection.dialect.name == "sqlite" else self._postgres
+        if rows:
+            statement.execute(connection, {"rows": orjson.dumps(rows).decode()})

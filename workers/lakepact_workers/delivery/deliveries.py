@@ -2,9 +2,11 @@
 
 import hashlib
 import random
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
+import orjson
 from sqlalchemy import ColumnElement, Connection, select, update
 
 from lakepact_catalog.auth.event_visibility import EventVisibility
@@ -17,7 +19,8 @@ from lakepact_common.logs import logger
 from lakepact_events.outbox.log import EventLog
 from lakepact_workers.delivery.senders import DeliveryError, Sender
 from lakepact_workers.queue import jobs
-from lakepact_workers.queue.jobs import Job
+from lakepact_workers.queue.completions import Completions
+from lakepact_workers.queue.jobs import Job, NewJob
 from lakepact_workers.resources import resource_store
 from lakepact_workers.resources.specs import Destination
 
@@ -45,29 +48,36 @@ class Recipient:
         return cls(lane, f"{who} ({destination})", holder, sealed=cipher.encrypt(text))
 
 
-@dataclass(frozen=True)
 class Deliverer:
-    log: EventLog
-    cipher: SecretCipher
-    visibility: EventVisibility
-    sender: Sender
+    def __init__(
+        self, log: EventLog, cipher: SecretCipher, visibility: EventVisibility, sender: Sender
+    ) -> None:
+        self.log = log
+        self.cipher = cipher
+        self.sender = sender
+        self._completions = Completions(log)
+
+        @lru_cache(maxsize=200)
+        def may_see(lease_id: str, holder: str, event: bytes) -> bool:
+            """The deliveries of one claim share a decision, and a later attempt makes its own."""
+            return visibility.holder_can_see(holder, orjson.loads(event))
+
+        self._may_see = may_see
 
     def deliver(self, warehouse: Warehouse, job: Job) -> None:
         recipient = Recipient(**job.payload["to"])
         event = job.payload["event"]
         log_fields = {"request_id": event.get("requestid"), "event_id": event["id"], "to": recipient.label}
         try:
-            destination, holder = self._destination(recipient)
-            if not self.visibility.holder_can_see(holder, event):
-                raise DeliveryError(f"{display_name(holder)} may no longer see this event.", final=True)
-            self.sender.send(destination, job.payload["id"], event, job.payload["repeats"])
+            with self._completions.attempt(job):
+                destination, holder = self._destination(recipient)
+                if not self._may_see(job.lease_id, holder, orjson.dumps(event)):
+                    raise DeliveryError(f"{display_name(holder)} may no longer see this event.", final=True)
+                self.sender.send(destination, job.payload["id"], event, job.payload["repeats"])
+                logger.info("delivered", **log_fields)
         except DeliveryError as error:
             logger.warning("not delivered", **log_fields, cause=str(error))
             self._record_failure(job, recipient, error)
-        else:
-            logger.info("delivered", **log_fields)
-            with self.log.database.write() as connection:
-                jobs.set_state(connection, job, "done", self.log.clock())
 
     def _record_failure(self, job: Job, recipient: Recipient, error: DeliveryError) -> None:
         with self.log.database.write() as connection:
@@ -96,8 +106,7 @@ class Deliverer:
         )
 
 
-def enqueue(
-    connection: Connection,
+def new_job(
     warehouse: Warehouse,
     recipient: Recipient,
     dedupe_key: str,
@@ -105,12 +114,10 @@ def enqueue(
     event: Json,
     now: float,
     repeats: int = 0,
-) -> None:
+) -> NewJob:
     """A recipient gets one message for each `dedupe_key`."""
-    payload = {"to": asdict(recipient), "id": message_id, "event": event, "repeats": repeats}
-    jobs.enqueue_unique(
-        connection, warehouse.id, JOB_KIND, f"{recipient.lane} {dedupe_key}", payload, now, recipient.lane
-    )
+    payload = {"to": recipient, "id": message_id, "event": event, "repeats": repeats}
+    return NewJob.of(warehouse.id, JOB_KIND, f"{recipient.lane} {dedupe_key}", payload, now, recipient.lane)
 
 
 def list_recent(

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 
 import orjson
 from sqlalchemy import JSON, BigInteger, Column, ForeignKey, Table, delete, select, update
@@ -11,7 +12,7 @@ from lakepact_catalog.auth.event_visibility import EventVisibility
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import contracts, identities, name_reuses, usage
 from lakepact_common import addresses
-from lakepact_common.db.engine import Key, insert_new, metadata
+from lakepact_common.db.engine import Database, Key, insert_new, metadata
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.json_types import Json
 from lakepact_common.names import format_name
@@ -32,8 +33,8 @@ from lakepact_events.types import (
 from lakepact_workers.delivery import deliveries
 from lakepact_workers.delivery.deliveries import Recipient
 from lakepact_workers.queue import jobs
-from lakepact_workers.queue.batch import EventBatch
-from lakepact_workers.queue.jobs import Job
+from lakepact_workers.queue.batch import BatchHandler, EventBatch, TwoStepHandler
+from lakepact_workers.queue.jobs import Job, NewJob
 from lakepact_workers.resources import resource_store
 from lakepact_workers.resources.resource_store import StoredResource
 
@@ -68,16 +69,31 @@ class AlertHandler:
     visibility: EventVisibility
     window_seconds: float  # the window in which repeats of a refusal are grouped into one alert
 
-    def on_events(self, batch: EventBatch) -> None:
-        subscriptions = [
-            (subscription, Filter(subscription.spec["tables"], subscription.spec["events"]))
-            for subscription in resource_store.list_all(batch.connection, batch.warehouse, "Subscription")
-            if not subscription.paused
-        ]
-        moments = [(batch.warehouse.securable, event.time.timestamp()) for event in batch.events]
-        for event, warehouse in zip(batch.events, name_reuses.as_of(batch.connection, moments), strict=True):
-            if warehouse == batch.warehouse.securable:  # and not an earlier warehouse of this name
-                self._alert(batch, event, subscriptions)
+    @property
+    def on_events(self) -> TwoStepHandler:
+        return TwoStepHandler(self.prepare)
+
+    def prepare(self, database: Database, warehouse: Warehouse, events: list[Event]) -> BatchHandler:
+        """Finds each event's subscribers, which takes the authorizer."""
+        moments = [(warehouse.securable, event.time.timestamp()) for event in events]
+        with database.read() as connection:
+            stored = resource_store.list_all(connection, warehouse, "Subscription")
+            warehouses_then = name_reuses.as_of(connection, moments)
+        subscriptions = [(each, _recipient_of(each)) for each in stored if not each.paused]
+        subscribers = {
+            event.id: list(self._subscribers(event, subscriptions))
+            for event, then in zip(events, warehouses_then, strict=True)
+            if then == warehouse.securable  # and not an earlier warehouse of this name
+        }
+
+        def enqueue(batch: EventBatch) -> None:
+            own_events = (event for event in batch.events if event.id in subscribers)
+            new_jobs = [
+                job for event in own_events for job in self._alert(batch, event, subscribers[event.id])
+            ]
+            jobs.enqueue_all(batch.connection, new_jobs)
+
+        return enqueue
 
     def send_repeats(self, warehouse: Warehouse, job: Job) -> None:
         """Reports how often a refusal was repeated. While it keeps recurring, that is one message in each window."""
@@ -89,35 +105,40 @@ class AlertHandler:
                 return
             if row and row.times:
                 event_id = row.event["id"]
-                deliveries.enqueue(
-                    connection,
-                    warehouse,
-                    Recipient(**job.payload["to"]),
-                    event_id,
-                    event_id,
-                    row.event,
-                    now,
-                    row.times,
+                recipient = Recipient(**job.payload["to"])
+                summary = deliveries.new_job(
+                    warehouse, recipient, event_id, event_id, row.event, now, row.times
                 )
+                jobs.enqueue_all(connection, [summary])
                 connection.execute(update(repeats).where(has_key).values(times=0))
             else:
                 connection.execute(delete(repeats).where(has_key))
 
-    def _alert(
-        self, batch: EventBatch, event: Event, subscriptions: list[tuple[StoredResource, Filter]]
-    ) -> None:
+    def _subscribers(
+        self, event: Event, subscriptions: list[tuple[StoredResource, Recipient]]
+    ) -> Iterator[Recipient]:
+        body = _body(event) if subscriptions else {}
+        happened = event.time.timestamp()
+        may_see: dict[str, bool] = {}
+        for stored, recipient in subscriptions:
+            wanted = _filter(tuple(stored.spec["tables"]), tuple(stored.spec["events"]))
+            if happened >= stored.created_at and wanted.matches(body):
+                if stored.holder not in may_see:
+                    may_see[stored.holder] = self.visibility.holder_can_see(stored.holder, body)
+                if may_see[stored.holder]:
+                    yield recipient
+
+    def _alert(self, batch: EventBatch, event: Event, subscribers: list[Recipient]) -> Iterator[NewJob]:
         recipients = {recipient.lane: recipient for recipient in self._recipients(batch, event)}
-        if not (subscriptions or recipients):
+        if not (subscribers or recipients):
             return
-        body = event.model_dump(mode="json", exclude_unset=True)
-        for subscription, wanted in subscriptions:
-            is_wanted = event.time.timestamp() >= subscription.created_at and wanted.matches(body)
-            if is_wanted and self.visibility.holder_can_see(subscription.holder, body):
-                self._enqueue(batch, _recipient_of(subscription), event, body, event.id, is_subscriber=True)
+        body = _body(event)
+        for subscriber in subscribers:
+            yield from self._delivery(batch, subscriber, event, body, event.id, is_subscriber=True)
         # A step on a contract gives an event for each of its tables, but only one alert.
         dedupe_key = getattr(event.data, "step", None) or event.id
         for recipient in recipients.values():
-            self._enqueue(batch, recipient, event, body, dedupe_key, is_subscriber=False)
+            yield from self._delivery(batch, recipient, event, body, dedupe_key, is_subscriber=False)
 
     def _recipients(self, batch: EventBatch, event: Event) -> Iterator[Recipient]:
         """Yields those who are alerted without a subscription."""
@@ -194,7 +215,7 @@ class AlertHandler:
             for address in filter(None, map(channel_address, stored.state.contract.support)):
                 yield Recipient.at(address, f"the owner of {contract_id}", self.cipher, "")
 
-    def _enqueue(
+    def _delivery(
         self,
         batch: EventBatch,
         recipient: Recipient,
@@ -202,7 +223,8 @@ class AlertHandler:
         body: Json,
         dedupe_key: str,
         is_subscriber: bool,
-    ) -> None:
+    ) -> Iterator[NewJob]:
+        """Yields nothing for a repeat, which is only counted."""
         data = event.data
         is_advisory = isinstance(data, CommitData) and not is_subscriber  # a subscriber wants every commit
         if is_advisory or isinstance(data, RefusalData | QuarantineData):
@@ -229,9 +251,14 @@ class AlertHandler:
         message_id = (
             data.run_id if isinstance(data, RunData) and event.type.endswith(".requested") else event.id
         )
-        deliveries.enqueue(
-            batch.connection, batch.warehouse, recipient, dedupe_key, message_id, body, batch.now
-        )
+        yield deliveries.new_job(batch.warehouse, recipient, dedupe_key, message_id, body, batch.now)
+
+
+_filter = lru_cache(maxsize=10_000)(Filter)
+
+
+def _body(event: Event) -> Json:
+    return event.model_dump(mode="json", exclude_unset=True)
 
 
 def _recipient_of(resource: StoredResource) -> Recipient:

@@ -42,6 +42,24 @@ def rows_of(key: str, changes: Sequence[types.Change]) -> int | Rewrite:
     )
 
 
+class InputCommit:
+    """A commit to a trigger's input. It holds what is the same for every trigger."""
+
+    def __init__(self, key: str, event: Event, data: CommitData) -> None:
+        self.key = key
+        self.data = data
+        self.sequence = int(event.sequence)
+        self.time = event.time.timestamp()
+        self.changes = changes_on_main(data)
+        self.amount = rows_of(key, self.changes)
+        self.replacement = next((change for change in self.changes if change.kind == "table-replaced"), None)
+        self.changed_columns = [
+            PromiseRef(table_of(event), parse_name(change.column), "")
+            for change in data.changes
+            if change.kind in SCHEMA_KINDS and change.column
+        ]
+
+
 class TriggerProgress(BaseModel):
     """It is stored as JSON, so a new field needs a default."""
 
@@ -77,21 +95,23 @@ class TriggerProgress(BaseModel):
         )
         return max(debounced, self.fired_at + seconds(trigger.at_most_every) if self.fired_at else 0)
 
-    def count(self, trigger: Trigger, key: str, event: Event, data: CommitData) -> bool:
-        """Adds a commit to the input with that key. Returns whether the commit matters to the trigger."""
-        if int(event.sequence) <= self.seen.get(data.table_uuid, 0):
+    def count(self, trigger: Trigger, commit: InputCommit) -> bool:
+        """Adds a commit to its input. Returns whether the commit matters to the trigger."""
+        data = commit.data
+        if commit.sequence <= self.seen.get(data.table_uuid, 0):
             return False
-        changes = self._uncounted_changes(data)
-        new_rows = self._rows_of_new_table(data)
-        amount = rows_of(key, changes) if new_rows is None else new_rows
+        changes = self._uncounted_changes(commit)
+        amount: int | Rewrite | None = self._rows_of_new_table(commit)
+        if amount is None:
+            amount = commit.amount if changes is commit.changes else rows_of(commit.key, changes)
         if changes and changes[-1].snapshot_id is not None:
             self.heads[data.table_uuid] = changes[-1].snapshot_id
-        schema_changed = _changes_watched_column(trigger, event, data)
+        schema_changed = bool(commit.changed_columns) and _changes_watched_column(trigger, commit)
         if not (amount or (schema_changed and trigger.when.schema_changed)):
             return False
         self.schema_changed |= schema_changed
-        self.changed_at = max(self.changed_at, event.time.timestamp())
-        self.add(trigger, key, amount)
+        self.changed_at = max(self.changed_at, commit.time)
+        self.add(trigger, commit.key, amount)
         return True
 
     def add(self, trigger: Trigger, key: str, amount: int | Rewrite) -> None:
@@ -104,18 +124,19 @@ class TriggerProgress(BaseModel):
         if self.ready_at is None and self.reason(trigger):
             self.ready_at = self.changed_at
 
-    def _rows_of_new_table(self, data: CommitData) -> int | None:
+    def _rows_of_new_table(self, commit: InputCommit) -> int | None:
         """If another table has taken the input's name, by a rebuild or a rename, all of its rows are new."""
-        for change in changes_on_main(data):
-            if change.kind == "table-replaced":
-                return change.rows_added or change.rows_removed or 0
+        if change := commit.replacement:
+            return change.rows_added or change.rows_removed or 0
+        data = commit.data
         return data.rows if data.renamed_to and data.table_uuid not in self.seen else None
 
-    def _uncounted_changes(self, data: CommitData) -> list[types.Change]:
+    def _uncounted_changes(self, commit: InputCommit) -> list[types.Change]:
         """Returns the new changes on `main`. A registration lists all of a table's snapshots, even known ones."""
+        data = commit.data
         if data.deed == "undropped":  # events from before an upgrade list its snapshots too
             return []
-        changes = changes_on_main(data)
+        changes = commit.changes
         if data.registered and data.previous_metadata_location is None:
             snapshot_ids = [change.snapshot_id for change in changes]
             head = self.heads.get(data.table_uuid)
@@ -126,13 +147,8 @@ class TriggerProgress(BaseModel):
         return changes
 
 
-def _changes_watched_column(trigger: Trigger, event: Event, data: CommitData) -> bool:
-    changed = (
-        PromiseRef(table_of(event), parse_name(change.column), "")
-        for change in data.changes
-        if change.kind in SCHEMA_KINDS and change.column
-    )
+def _changes_watched_column(trigger: Trigger, commit: InputCommit) -> bool:
     return any(
         not trigger.columns or any(map(column.concerns, map(parse_name, trigger.columns)))
-        for column in changed
+        for column in commit.changed_columns
     )

@@ -14,17 +14,19 @@ from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import check_results, tables, unverified
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.unverified import VerifiedPoint
+from lakepact_common.db.engine import Database
 from lakepact_common.errors import ConflictError
 from lakepact_common.names import Identifier, format_name, parse_name
 from lakepact_events.outbox.log import EventLog, UnitOfWork, sequences
-from lakepact_events.types import CommitData, Event
+from lakepact_events.types import Event
 from lakepact_iceberg.metadata.table import Table, summary_count
 from lakepact_workers.handlers import slo_checks
+from lakepact_workers.handlers.trigger_counting import AT_ONCE, CommitCounter
 from lakepact_workers.handlers.trigger_inputs import RewriteMeter, writes_after
 from lakepact_workers.handlers.trigger_progress import TriggerProgress, rows_of
 from lakepact_workers.queue import jobs
-from lakepact_workers.queue.batch import EventBatch, table_key, table_of
-from lakepact_workers.queue.jobs import Job
+from lakepact_workers.queue.batch import BatchHandler, EventBatch, TwoStepHandler, table_key
+from lakepact_workers.queue.jobs import Job, NewJob
 from lakepact_workers.resources import resource_store
 from lakepact_workers.resources.resource_store import StoredResource
 from lakepact_workers.resources.specs import Trigger
@@ -48,31 +50,42 @@ def inputs(stored: StoredResource) -> dict[str, Identifier]:
     return {identifiers.key(name): name for name in map(parse_name, stored.spec["inputs"])}
 
 
-def on_events(batch: EventBatch) -> None:
-    commits_by_table: dict[str, list[tuple[Event, CommitData]]] = {}
-    for event, data in batch.commits():
-        commits_by_table.setdefault(identifiers.key(table_of(event)), []).append((event, data))
-    if not commits_by_table:
-        return
-    for listed in resource_store.list_all(batch.connection, batch.warehouse, "Trigger"):
-        commits = [
-            (key, event, data) for key in inputs(listed) for event, data in commits_by_table.get(key, ())
-        ]
-        if not commits or (stored := resource_store.by_id(batch.connection, listed.id, lock=True)) is None:
-            continue
-        trigger = Trigger.model_validate(stored.spec)
-        progress = TriggerProgress(**stored.state)
-        counted = [progress.count(trigger, *commit) for commit in commits]
-        if progress.model_dump() != stored.state:
-            resource_store.update_fields(batch.connection, stored.id, state=progress.model_dump())
-        if any(counted) and progress.unmeasured:  # before the snapshots expire
-            schedule(batch.connection, batch.warehouse, stored.id, batch.now)
-        elif any(counted) and progress.reason(trigger):
-            schedule(batch.connection, batch.warehouse, stored.id, progress.due(trigger))
+def _prepare(database: Database, warehouse: Warehouse, events: list[Event]) -> BatchHandler:
+    """Counts the commits for each trigger. The transaction counts again only for a trigger that has changed since."""
+    counter = CommitCounter(events)
+    if not counter.has_commits:
+        return lambda _: None
+    with database.read() as connection:
+        listed = resource_store.raw_triggers(connection, warehouse)
+    watching = [raw for raw in listed if counter.concerns(raw)]
+    prepared = {raw: counter.count(raw) for raw in watching}
+
+    def save(batch: EventBatch) -> None:
+        is_same = len(batch.events) == len(events)
+        current = counter if is_same else CommitCounter(batch.events)
+        states = []
+        evaluations = []
+        for raw in resource_store.lock_raw_triggers(batch.connection, [raw.id for raw in watching]):
+            state, due = (is_same and prepared.get(raw)) or current.count(raw)
+            if state != raw.state:
+                states.append((raw.id, state))
+            if due is not None:
+                evaluations.append(_evaluation(warehouse, raw.id, batch.now if due == AT_ONCE else due))
+        resource_store.set_states(batch.connection, states)
+        jobs.schedule_all(batch.connection, evaluations)
+
+    return save
+
+
+on_events = TwoStepHandler(_prepare)
+
+
+def _evaluation(warehouse: Warehouse, trigger_id: str, due: float) -> NewJob:
+    return NewJob.of(warehouse.id, JOB_KIND, trigger_id, {"id": trigger_id}, due)
 
 
 def schedule(connection: Connection, warehouse: Warehouse, trigger_id: str, due: float) -> None:
-    jobs.schedule_by(connection, warehouse.id, JOB_KIND, trigger_id, {"id": trigger_id}, due)
+    jobs.schedule_all(connection, [_evaluation(warehouse, trigger_id, due)])
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from sqlalchemy import Connection
 
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import Warehouse
+from lakepact_common.db.engine import Database
 from lakepact_common.names import Identifier, parse_name
 from lakepact_events.types import Change, CommitData, Event
 
@@ -22,13 +23,30 @@ class EventBatch:
 
     def commits(self) -> Iterator[tuple[Event, CommitData]]:
         """Yields the events of commits to tables, generic tables and volumes."""
-        for event in self.events:
-            is_view_or_purge = event.type.startswith("lakepact.view.") or event.type.endswith(".purged")
-            if isinstance(event.data, CommitData) and not is_view_or_purge:
-                yield event, event.data
+        return commits_among(self.events)
 
 
-EventHandler = Callable[[EventBatch], None]
+BatchHandler = Callable[[EventBatch], None]
+
+
+@dataclass(frozen=True)
+class TwoStepHandler:
+    """A handler that does its slow work, and its calls to other services, before the transaction begins.
+
+    `prepare` changes nothing. The function that it returns may be given any of the same events, more than once.
+    """
+
+    prepare: Callable[[Database, Warehouse, list[Event]], BatchHandler]
+
+
+EventHandler = BatchHandler | TwoStepHandler
+
+
+def commits_among(events: list[Event]) -> Iterator[tuple[Event, CommitData]]:
+    for event in events:
+        is_view_or_purge = event.type.startswith("lakepact.view.") or event.type.endswith(".purged")
+        if isinstance(event.data, CommitData) and not is_view_or_purge:
+            yield event, event.data
 
 
 def table_of(event: Event) -> Identifier:

@@ -5,10 +5,11 @@ worker dies, the job falls due again. A lane is a concurrency key: two jobs of o
 """
 
 import uuid
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
+import orjson
 from sqlalchemy import (
     JSON,
     Column,
@@ -20,15 +21,17 @@ from sqlalchemy import (
     Integer,
     Table,
     Text,
-    case,
+    bindparam,
     delete,
     func,
     select,
+    tuple_,
     update,
 )
 
 from lakepact_catalog.model.records import Warehouse
-from lakepact_common.db.engine import Database, Key, Serial, insert_new, metadata, upsert
+from lakepact_common.db.engine import Database, Key, Serial, metadata
+from lakepact_common.db.statements import BulkStatement
 from lakepact_common.json_types import Json
 
 LEASE_SECONDS = 8.0
@@ -70,6 +73,55 @@ class Job:
 JobHandler = Callable[[Warehouse, Job], None]
 
 
+class NewJob(NamedTuple):
+    warehouse_id: str
+    kind: str
+    key: str
+    lane: str
+    payload: str
+    due_at: float
+
+    @classmethod
+    def of(
+        cls, warehouse_id: str, kind: str, key: str, payload: Json, due: float, lane: str | None = None
+    ) -> "NewJob":
+        full_key = f"{kind} {key}"
+        return cls(warehouse_id, kind, full_key, lane or full_key, orjson.dumps(payload).decode(), due)
+
+
+_NEW_COLUMNS = dict.fromkeys(NewJob._fields, "text") | {"payload": "json", "due_at": "double precision"}
+_INSERT = (
+    f"INSERT INTO jobs ({', '.join(_NEW_COLUMNS)}, state, attempts, error) "
+    f"SELECT {', '.join(_NEW_COLUMNS)}, 'pending', 0, '' FROM {{rows}} AS new WHERE true ORDER BY place"
+)
+_ENQUEUE = BulkStatement(f"{_INSERT} ON CONFLICT (key) DO NOTHING", **_NEW_COLUMNS)
+_SCHEDULE = BulkStatement(
+    f"""{_INSERT} ON CONFLICT (key) DO UPDATE SET
+    due_at = CASE WHEN jobs.holder IS NULL AND jobs.due_at > excluded.due_at
+        THEN excluded.due_at ELSE jobs.due_at END,
+    again_at = CASE WHEN jobs.holder IS NULL OR jobs.again_at < excluded.due_at
+        THEN jobs.again_at ELSE excluded.due_at END""",
+    **_NEW_COLUMNS,
+)
+_OTHERS = jobs.alias("others")
+# SQLite uses the index for `holder > ''`. For `IS NOT NULL`, it reads every job.
+_BUSY_LANES = select(_OTHERS.c.lane).where(_OTHERS.c.holder > "", _OTHERS.c.due_at > bindparam("now"))
+_IS_CLAIMABLE = (
+    (jobs.c.state == "pending") & (jobs.c.due_at <= bindparam("now")) & jobs.c.lane.not_in(_BUSY_LANES)
+)
+_CLAIMABLE = select(jobs.c.id, jobs.c.lane).where(_IS_CLAIMABLE).order_by(jobs.c.due_at, jobs.c.id).limit(200)
+_LEASE = (
+    update(jobs)
+    .where(jobs.c.id.in_(bindparam("ids", expanding=True)), _IS_CLAIMABLE)
+    .values(holder=bindparam("lease"), due_at=bindparam("until"), attempts=jobs.c.attempts + 1, again_at=None)
+)
+_LEASED = (
+    select(jobs.c.id, jobs.c.warehouse_id, jobs.c.kind, jobs.c.payload, jobs.c.attempts, jobs.c.holder)
+    .where(jobs.c.holder == bindparam("lease"))
+    .order_by(jobs.c.id)
+)
+
+
 def enqueue_unique(
     connection: Connection,
     warehouse_id: str,
@@ -80,7 +132,12 @@ def enqueue_unique(
     lane: str | None = None,
 ) -> None:
     """Adds a job, unless one of that kind has the key already."""
-    insert_new(connection, jobs, **_row(warehouse_id, kind, key, payload, due, lane))
+    enqueue_all(connection, [NewJob.of(warehouse_id, kind, key, payload, due, lane)])
+
+
+def enqueue_all(connection: Connection, new_jobs: Sequence[NewJob]) -> None:
+    """Does `enqueue_unique` for each, in order."""
+    _ENQUEUE.execute(connection, list(map(tuple, new_jobs)))
 
 
 def schedule_by(
@@ -93,13 +150,12 @@ def schedule_by(
     lane: str | None = None,
 ) -> None:
     """Makes a job run no later than `due`. Repeated calls give one run, or one more if the job is running."""
-    is_idle = jobs.c.holder.is_(None)
-    changes = {
-        "due_at": case((is_idle & (jobs.c.due_at > due), due), else_=jobs.c.due_at),
-        "again_at": case((is_idle | (jobs.c.again_at < due), jobs.c.again_at), else_=due),
-    }
-    statement = upsert(connection, jobs).values(_row(warehouse_id, kind, key, payload, due, lane))
-    connection.execute(statement.on_conflict_do_update(index_elements=[jobs.c.key], set_=changes))
+    schedule_all(connection, [NewJob.of(warehouse_id, kind, key, payload, due, lane)])
+
+
+def schedule_all(connection: Connection, new_jobs: Sequence[NewJob]) -> None:
+    """Does `schedule_by` for each. Their keys must differ."""
+    _SCHEDULE.execute(connection, list(map(tuple, new_jobs)))
 
 
 def exists(connection: Connection, kind: str, key: str) -> bool:
@@ -108,37 +164,30 @@ def exists(connection: Connection, kind: str, key: str) -> bool:
 
 def claim(database: Database, now: float, limit: int) -> list[Job]:
     """Leases up to `limit` due jobs, at most one from each lane."""
-    busy_lanes = select(jobs.c.lane).where(jobs.c.holder.is_not(None), jobs.c.due_at > now)
-    is_due = (jobs.c.state == "pending") & (jobs.c.due_at <= now)
-    claimable = select(jobs.c.id, jobs.c.lane).where(is_due, jobs.c.lane.not_in(busy_lanes))
+    if limit <= 0:
+        return []
+    first_by_lane: dict[str, int] = {}
     with database.read() as connection:
-        if limit <= 0 or connection.execute(claimable.limit(1)).first() is None:
-            return []
+        for row in connection.execute(_CLAIMABLE, {"now": now}).all():
+            first_by_lane.setdefault(row.lane, row.id)
+    if not first_by_lane:
+        return []
+    lease_id = uuid.uuid4().hex
+    ids = list(first_by_lane.values())[:limit]
     with database.write() as connection:
         if not database.is_sqlite:
             connection.execute(select(func.pg_advisory_xact_lock(_CLAIM_LOCK)))
-        first_by_lane: dict[str, int] = {}
-        for row in connection.execute(claimable.order_by(jobs.c.due_at, jobs.c.id).limit(200)):
-            first_by_lane.setdefault(row.lane, row.id)
-        lease = (
-            update(jobs)
-            .where(jobs.c.id.in_(list(first_by_lane.values())[:limit]), is_due)
-            .values(
-                holder=uuid.uuid4().hex,
-                due_at=now + LEASE_SECONDS,
-                attempts=jobs.c.attempts + 1,
-                again_at=None,
-            )
-            .returning(
-                jobs.c.id, jobs.c.warehouse_id, jobs.c.kind, jobs.c.payload, jobs.c.attempts, jobs.c.holder
-            )
-        )
-        return [Job(*row) for row in connection.execute(lease)]
+        connection.execute(_LEASE, {"ids": ids, "now": now, "lease": lease_id, "until": now + LEASE_SECONDS})
+    with database.read() as connection:
+        return [Job(*row) for row in connection.execute(_LEASED, {"lease": lease_id}).all()]
 
 
 def renew(connection: Connection, running: Collection[Job], now: float) -> None:
-    for job in running:
-        connection.execute(update(jobs).where(_is_still_leased(job)).values(due_at=now + LEASE_SECONDS))
+    """A job that is being changed is passed over, since waiting for it could deadlock or let other leases end."""
+    leases = [(job.id, job.lease_id) for job in running]
+    is_leased = jobs.c.id.in_([job.id for job in running]) & tuple_(jobs.c.id, jobs.c.holder).in_(leases)
+    free = select(jobs.c.id).where(is_leased).with_for_update(skip_locked=True)
+    connection.execute(update(jobs).where(jobs.c.id.in_(free)).values(due_at=now + LEASE_SECONDS))
 
 
 def finish(connection: Connection, job: Job, again: float | None = None) -> bool:
@@ -165,6 +214,12 @@ def set_state(connection: Connection, job: Job, state: JobState, due: float, err
     )
 
 
+def mark_done(connection: Connection, lease_id: str, ids: Sequence[int], now: float) -> None:
+    """Ends the lease of these jobs, and keeps their rows as a record."""
+    leased = update(jobs).where(jobs.c.id.in_(ids), jobs.c.holder == lease_id)
+    connection.execute(leased.values(state="done", due_at=now, holder=None, error=""))
+
+
 def count_unfinished(connection: Connection, now: float) -> dict[str, int]:
     """Counts the jobs that are pending, dead and overdue."""
     by_state = select(jobs.c.state, func.count()).where(jobs.c.state != "done").group_by(jobs.c.state)
@@ -179,17 +234,3 @@ def expire(connection: Connection, before: float) -> None:
 
 def _is_still_leased(job: Job) -> ColumnElement[bool]:
     return (jobs.c.id == job.id) & (jobs.c.holder == job.lease_id)
-
-
-def _row(warehouse_id: str, kind: str, key: str, payload: Json, due: float, lane: str | None) -> Json:
-    return {
-        "warehouse_id": warehouse_id,
-        "kind": kind,
-        "key": f"{kind} {key}",
-        "lane": lane or f"{kind} {key}",
-        "payload": payload,
-        "state": "pending",
-        "due_at": due,
-        "attempts": 0,
-        "error": "",
-    }

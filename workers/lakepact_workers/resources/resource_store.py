@@ -1,8 +1,9 @@
 """Stores Subscriptions and Triggers. The whole destination is encrypted, including its URL."""
 
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import (
     JSON,
@@ -14,6 +15,8 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    bindparam,
+    cast,
     delete,
     or_,
     select,
@@ -22,7 +25,9 @@ from sqlalchemy import (
 
 from lakepact_catalog.model.records import Warehouse
 from lakepact_common.db.engine import Key, metadata, put
+from lakepact_common.db.statements import BulkStatement
 from lakepact_common.encryption import SecretCipher
+from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
 from lakepact_common.names import fold_case, is_readable
 from lakepact_workers.resources.specs import Destination, Subscription, Trigger
@@ -65,6 +70,24 @@ class StoredResource:
 
 
 _SELECT = select(*(resources.c[name] for name in StoredResource.__slots__))
+_BY_ID = _SELECT.where(resources.c.id == bindparam("id"))
+_LOCK_BY_ID = _BY_ID.with_for_update()
+_RAW = select(resources.c.id, cast(resources.c.spec, Text), cast(resources.c.state, Text)).order_by(
+    resources.c.key
+)
+_SET_STATES = BulkStatement(
+    "UPDATE resources SET state = new.state FROM {rows} AS new WHERE resources.id = new.id",
+    id="text",
+    state="json",
+)
+
+
+class RawTrigger(NamedTuple):
+    """A trigger whose JSON is not parsed, and so is cheap to read and to compare."""
+
+    id: str
+    spec: str
+    state: str
 
 
 def _select_kind(warehouse: Warehouse, kind: ResourceKind) -> Any:
@@ -99,12 +122,27 @@ def lookup(
 
 
 def by_id(connection: Connection, resource_id: str, lock: bool = False) -> StoredResource | None:
-    return _fetch_one(connection, _SELECT.where(resources.c.id == resource_id), lock)
-
-
-def _fetch_one(connection: Connection, query: Any, lock: bool) -> StoredResource | None:
-    row = connection.execute(query.with_for_update() if lock else query).first()
+    row = connection.execute(_LOCK_BY_ID if lock else _BY_ID, {"id": resource_id}).first()
     return StoredResource(*row) if row else None
+
+
+def raw_triggers(connection: Connection, warehouse: Warehouse) -> list[RawTrigger]:
+    query = _RAW.where(resources.c.warehouse_id == warehouse.id, resources.c.kind == "Trigger")
+    return list(map(RawTrigger._make, connection.execute(query).all()))
+
+
+def lock_raw_triggers(connection: Connection, ids: Sequence[str]) -> list[RawTrigger]:
+    """The ids must be in the order of `raw_triggers`, so that two workers cannot deadlock."""
+    return [
+        RawTrigger._make(row)
+        for some in chunks(ids)
+        for row in connection.execute(_RAW.where(resources.c.id.in_(some)).with_for_update()).all()
+    ]
+
+
+def set_states(connection: Connection, states: Sequence[tuple[str, str]]) -> None:
+    """Takes pairs of an id and a state as JSON text."""
+    _SET_STATES.execute(connection, states)
 
 
 def matches(
