@@ -141,7 +141,14 @@ class Container:
             self.urls,
         )
         self.purger = Purger(log, self.access, self.warehouses)
-        self.refusals = RefusalService(log, self.access, self.resolver, self.warehouses, self.visibility)
+        self.refusals = RefusalService(
+            log,
+            self.access,
+            self.resolver,
+            self.warehouses,
+            self.visibility,
+            min(settings.refused_rows_retention, settings.refusal_retention),
+        )
         self.contract_reader = ContractReader(log, self.access)
         self.namespaces = NamespaceService(log, self.access, self.resolver)
         self.grants = GrantService(log, self.access, self.resolver)

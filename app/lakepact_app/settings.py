@@ -164,6 +164,37 @@ class Settings(BaseSettings):
         400 * durations.DAY,
         description="How long the audit trail, usage records, and the history of tables and promises are kept.",
     )
+    refusal_retention: Seconds = Field(30 * durations.DAY, description="How long a refused commit is kept.")
+    refused_rows_retention: Seconds = Field(
+        7 * durations.DAY,
+        description="How long the failing rows of a refused commit are kept, unless the refusal expires first.",
+    )
+    delivery_retention: Seconds = Field(
+        7 * durations.DAY, description="How long the record of a successful delivery is kept."
+    )
+    dead_retention: Seconds = Field(
+        30 * durations.DAY, description="How long a dead delivery is kept, and so can be retried."
+    )
+    task_retention: Seconds = Field(
+        30 * durations.DAY, description="How long the record of a maintenance task is kept."
+    )
+    run_retention: Seconds = Field(
+        400 * durations.DAY,
+        description="How long a released run is kept, counted from its start. A run that is not released is never deleted.",
+    )
+    count_retention: Seconds = Field(
+        30 * durations.DAY,
+        description="How long the counts that checks have made of a file are kept after their last use.",
+    )
+    group_retention: Seconds = Field(
+        30 * durations.DAY,
+        description="How long an idle consumer group is kept, beyond the retention of events.",
+    )
+    sequence_retention: Seconds = Field(
+        90 * durations.DAY,
+        description="How long the event counter of a purged table is kept, beyond the retention of events. If the table "
+        "is registered again later, its `sequence` starts from 1.",
+    )
     drop_grace: Annotated[float, BeforeValidator(lambda value: seconds(str(value))), _DURATION] = Field(
         7 * durations.DAY,
         validate_default=False,

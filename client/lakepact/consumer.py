@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any, Protocol, Self, TypeVar
@@ -17,6 +18,7 @@ from lakepact_events.types import Event
 from lakepact_events.watermarks import Watermark
 
 _FIRST_PAUSE_SECONDS = 0.05
+MAX_REMEMBERED_KEYS = 100_000  # a redelivery is of recent events, and each run has a key of its own
 
 T = TypeVar("T")
 # Returns a valid bearer token. Its argument is one that the server has just rejected. It may block.
@@ -106,7 +108,7 @@ class EventConsumer:
         self._broker = None if is_http(url) else BrokerUrl.parse(url)
         self._patterns = {"table": tables, "type": types}
         self._filter = Filter(tables, types)
-        self._seen: dict[str, Watermark] = {}  # the sequence numbers seen so far, by `_ordering_key`
+        self._seen: OrderedDict[str, Watermark] = OrderedDict()  # by `_ordering_key`, the most recent last
         self._after: str | None = None
         self._current: tuple[Source, dict[str, Any]] | None = None
         self._scoped: AsyncGenerator[Event] | None = None
@@ -157,8 +159,10 @@ class EventConsumer:
 
     def _mark_seen(self, event: dict[str, Any]) -> None:
         if not event.get("replayed"):
-            seen = self._seen.get(_ordering_key(event), Watermark())
+            seen = self._seen.pop(_ordering_key(event), Watermark())
             self._seen[_ordering_key(event)] = seen.after(int(event["sequence"]), event)
+            if len(self._seen) > MAX_REMEMBERED_KEYS:
+                self._seen.popitem(last=False)
 
     def _source(self) -> AbstractAsyncContextManager[Source]:
         if self._broker is None:

@@ -223,7 +223,7 @@ def test_consumer_groups_are_limited_per_principal_and_in_total(
 def test_an_idle_consumer_group_expires_and_an_active_one_is_kept(lake):
     ok(save_group(lake, "abandoned"))
     ok(save_group(lake, "used"))
-    lake.clock.ahead = lake.settings.event_retention + groups.IDLE_SECONDS + 1
+    lake.clock.ahead = lake.settings.event_retention + lake.settings.group_retention + 1
     ok(save_group(lake, "used"))
     housekeeping.delete_expired_rows(lake.container)
     assert [ok(lake.http.get(f"{GROUPS}/{name}"))["after"] for name in ("abandoned", "used")] == [None, "0"]

@@ -16,7 +16,6 @@ import pytest
 from sqlalchemy import Pool, event
 
 from lakepact_catalog.auth.openfga import OpenFgaAuthorizer
-from lakepact_catalog.auth.sql_authorizer import SqlAuthorizer
 from lakepact_common.db.engine import Database
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.io.object_store import ObjectStore

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import orjson
 from pydantic import Field
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, delete, insert, select, update
 
 from lakepact_catalog.commit.operations import PinSnapshot
 from lakepact_catalog.commit.pending import CommitResult
@@ -26,6 +26,7 @@ from lakepact_common.json_types import Json
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, to_datetime
 from lakepact_common.names import Identifier, fold_case, format_name
 from lakepact_events import types
+from lakepact_events.outbox import stream_ends
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 
 MAX_BYTES = 1 << 20
@@ -190,6 +191,17 @@ def list_recent(
         query = query.where(runs.c.id < before.upper())
     documents = connection.execute(query.order_by(runs.c.id.desc()).limit(limit)).scalars()
     return list(map(RunRecord.model_validate, documents))
+
+
+def expire(connection: Connection, before: float) -> int:
+    """Deletes a batch of the released runs that started before a time. Any other run still pins its inputs."""
+    expired = select(runs.c.id).where(
+        runs.c.id < ulid(max(0, before)), runs.c.document["released"].as_boolean()
+    )
+    deleted = delete(runs).where(runs.c.id.in_(expired.limit(1000))).returning(runs.c.id)
+    run_ids = connection.execute(deleted).scalars().all()
+    stream_ends.forget(connection, run_ids)
+    return len(run_ids)
 
 
 def _update(

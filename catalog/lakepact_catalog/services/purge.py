@@ -22,6 +22,7 @@ from lakepact_common.errors import BadRequestError, ConcurrentModificationError,
 from lakepact_common.iterables import chunks
 from lakepact_common.logs import logger
 from lakepact_common.names import format_name
+from lakepact_events.outbox import stream_ends
 from lakepact_events.outbox.log import EventLog
 from lakepact_events.types import CommitData
 from lakepact_iceberg.io import locations
@@ -124,6 +125,7 @@ class Purger:
             reservations.release(connection, record.id)
             dropped_tables.delete_traces(connection, securable)
             self.access.authorizer.remove_all(connection, securable)
+            stream_ends.mark(connection, record.uuid, self.log.clock())
             data = CommitData(
                 **event_fields.about(warehouse, record.name, caller, record.id),
                 table_uuid=record.uuid,

@@ -71,6 +71,7 @@ class RefusalService:
     resolver: NameResolver
     warehouses: WarehouseStore
     visibility: EventVisibility
+    rows_retention: float
 
     def list_groups(self, caller: Caller, warehouse_name: str, table: Identifier, limit: int) -> RefusalList:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
@@ -97,7 +98,7 @@ class RefusalService:
         self.access.require(caller.principal, "read", self.access.as_of([(table, row.at)])[0])
         if not row.data.get("rows_captured"):
             return RefusedRows(rows=[], reason="No rows were captured for this refusal.")
-        if row.rows_until and row.rows_until > self.log.clock():
+        if row.rows_until and min(row.rows_until, row.at + self.rows_retention) > self.log.clock():
             # The table's writers can replace the file, for instance with a link to another table's.
             folder = locations.normalize(row.rows_location.rpartition("/")[0])
             with suppress(MissingFileError, BadRequestError, ValidationError):
@@ -108,7 +109,7 @@ class RefusalService:
     def delete_expired_rows(self) -> None:
         while True:
             with self.log.database.read() as connection:
-                expired = refusals.with_expired_rows(connection, self.log.clock())
+                expired = refusals.with_expired_rows(connection, self.log.clock(), self.rows_retention)
             deleted = [row.id for row in expired if self._delete_file(row)]
             if not deleted:
                 return
@@ -131,7 +132,7 @@ class RefusalService:
             return matches[0]
         if self.access.allows(caller.principal, "describe", warehouse.securable):
             raise NotFoundError("Refusal", refusal_id[:100])
-        hint = f". It is over a month old, or {caller.actor} lacks 'describe' on its table."
+        hint = f". It has expired, or {caller.actor} lacks 'describe' on its table."
         raise MaskedNotFoundError("Refusal", refusal_id[:100], hint)
 
     def _visible(self, caller: Caller, warehouse: Warehouse, refusal_id: str = "") -> list[Any]:

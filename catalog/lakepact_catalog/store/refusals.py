@@ -1,4 +1,4 @@
-"""Recently refused commits. Each is kept for a month, and the file with its failing rows for a week."""
+"""Recently refused commits. The file with a refusal's failing rows has a retention of its own."""
 
 import hashlib
 from collections.abc import Collection
@@ -26,12 +26,10 @@ from sqlalchemy import (
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import Warehouse
 from lakepact_common.db.engine import Key, metadata
-from lakepact_common.durations import DAY
 from lakepact_common.names import Identifier, parse_name
 from lakepact_events.types import RefusalData
 
-RETENTION_SECONDS = 30 * DAY
-ROWS_RETENTION_SECONDS = 7 * DAY
+_NO_DEADLINE = 1e18
 ROW_FILES_PER_GROUP = 20  # a job that retries for ever must not fill the table's storage
 
 refusals = Table(
@@ -43,7 +41,7 @@ refusals = Table(
     Column("data", JSON, nullable=False),
     Column("group_key", Key),  # shared by repeats; null in the rows of earlier releases
     Column("rows_location", Text),
-    Column("rows_until", Double, index=True),
+    Column("rows_until", Double, index=True),  # may end the rows before their retention does
     Index(None, "warehouse_id", "at"),
     Index(None, "group_key", "at"),
 )
@@ -69,7 +67,7 @@ def add(
         "data": data.model_dump(mode="json"),
         "group_key": group_key,
         "rows_location": rows_location,
-        "rows_until": now + ROWS_RETENTION_SECONDS if rows_location else None,
+        "rows_until": _NO_DEADLINE if rows_location else None,
     }
     connection.execute(insert(refusals), row)
     if rows_location:
@@ -118,8 +116,11 @@ def groups(
     ]
 
 
-def with_expired_rows(connection: Connection, now: float) -> list[Any]:
-    query = select(*refusals.c["id", "warehouse_id", "rows_location"]).where(refusals.c.rows_until <= now)
+def with_expired_rows(connection: Connection, now: float, retention: float) -> list[Any]:
+    is_old = (refusals.c.rows_until > now) & (refusals.c.at <= now - retention)
+    query = select(*refusals.c["id", "warehouse_id", "rows_location"]).where(
+        (refusals.c.rows_until <= now) | is_old
+    )
     return list(connection.execute(query.limit(1000)))
 
 
@@ -129,11 +130,9 @@ def forget_rows(connection: Connection, refusal_ids: Collection[str]) -> None:
     )
 
 
-def expire(connection: Connection, now: float) -> None:
+def expire(connection: Connection, before: float) -> None:
     """A refusal stays until the file with its rows has been deleted."""
-    connection.execute(
-        delete(refusals).where(refusals.c.at < now - RETENTION_SECONDS, refusals.c.rows_until.is_(None))
-    )
+    connection.execute(delete(refusals).where(refusals.c.at < before, refusals.c.rows_until.is_(None)))
 
 
 def _group_prefix(warehouse: Warehouse, table: Identifier) -> str:

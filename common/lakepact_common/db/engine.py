@@ -7,7 +7,20 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from sqlalchemy import BigInteger, Connection, Integer, MetaData, Table, Text, create_engine, event, make_url
+from sqlalchemy import (
+    BigInteger,
+    ColumnElement,
+    Connection,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    create_engine,
+    delete,
+    event,
+    make_url,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
@@ -143,6 +156,13 @@ def put(connection: Connection, table: Table, **values: Any) -> None:
     """Inserts a row, or updates the given columns of the row with the same primary key."""
     statement = upsert(connection, table).values(values)
     connection.execute(statement.on_conflict_do_update(index_elements=table.primary_key, set_=values))
+
+
+def delete_batch(connection: Connection, table: Table, *conditions: ColumnElement[bool]) -> int:
+    """Deletes up to 5,000 of the matching rows of a table with a simple key, and returns their number."""
+    (key,) = table.primary_key
+    batch = select(key).where(*conditions).limit(5000)
+    return connection.execute(delete(table).where(key.in_(batch), *conditions)).rowcount
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

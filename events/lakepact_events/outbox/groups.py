@@ -8,7 +8,6 @@ from lakepact_events.outbox.log import marks
 
 MAX_PER_OWNER = 100
 MAX_TOTAL = 10_000
-IDLE_SECONDS = 30 * 86400  # beyond the log's retention
 
 _table = sinks.sinks
 _IS_GROUP = _table.c.owner.is_not(None)
@@ -49,8 +48,8 @@ def oldest(connection: Connection, limit: int) -> list[str]:
     return list(connection.execute(query.limit(limit)).scalars())
 
 
-def expire(connection: Connection, retained_since: float) -> None:
-    connection.execute(delete(_table).where(_IS_GROUP, _table.c.active_at < retained_since - IDLE_SECONDS))
+def expire(connection: Connection, before: float) -> None:
+    connection.execute(delete(_table).where(_IS_GROUP, _table.c.active_at < before))
 
 
 def _check_limits(connection: Connection, owner: str, name: str) -> None:

@@ -30,7 +30,7 @@ from sqlalchemy import (
 )
 
 from lakepact_catalog.model.records import Warehouse
-from lakepact_common.db.engine import Database, Key, Serial, metadata
+from lakepact_common.db.engine import Database, Key, Serial, delete_batch, metadata
 from lakepact_common.db.statements import BulkStatement
 from lakepact_common.json_types import Json
 
@@ -228,8 +228,8 @@ def count_unfinished(connection: Connection, now: float) -> dict[str, int]:
     return counts | {row[0]: row[1] for row in connection.execute(by_state)}
 
 
-def expire(connection: Connection, before: float) -> None:
-    connection.execute(delete(jobs).where(jobs.c.state == "done", jobs.c.due_at < before))
+def expire(connection: Connection, state: Literal["done", "dead"], before: float) -> int:
+    return delete_batch(connection, jobs, jobs.c.state == state, jobs.c.due_at < before)
 
 
 def _is_still_leased(job: Job) -> ColumnElement[bool]:

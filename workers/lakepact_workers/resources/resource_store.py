@@ -140,6 +140,12 @@ def lock_raw_triggers(connection: Connection, ids: Sequence[str]) -> list[RawTri
     ]
 
 
+def tables_seen(connection: Connection) -> set[str]:
+    """Returns the UUIDs of the tables for which a trigger holds the number of an event."""
+    states = connection.execute(select(resources.c.state).where(resources.c.kind == "Trigger")).scalars()
+    return {table_uuid for state in states for table_uuid in state.get("seen", ())}
+
+
 def set_states(connection: Connection, states: Sequence[tuple[str, str]]) -> None:
     """Takes pairs of an id and a state as JSON text."""
     _SET_STATES.execute(connection, states)

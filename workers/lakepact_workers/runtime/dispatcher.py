@@ -44,7 +44,7 @@ class Dispatcher:
         self, bodies: Iterable[bytes], on_handled: Callable[[Connection], None] | None = None
     ) -> None:
         """Raises only if the database fails, and the consumer then tries the same events again."""
-        oldest = self.log.clock() - inbox.MEMORY_SECONDS
+        oldest = self.log.clock() - inbox.MAX_AGE_SECONDS
         events = {
             event.id: event
             for body in bodies
@@ -56,7 +56,7 @@ class Dispatcher:
         prepared = list(self._prepare_all(unhandled))
         with self.log.transaction() as transaction:
             connection = transaction.connection
-            new_events = inbox.add_new(connection, unhandled)
+            new_events = inbox.add_new(connection, unhandled, self.log.clock())
             audit_log.record_events(connection, new_events, self.log.clock())
             new_ids = {event.id for event in new_events}
             work = [

@@ -9,15 +9,12 @@ from dataclasses import dataclass
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.background import supervise, wait_for_signal
 from lakepact_common.db.engine import DB_UNAVAILABLE
-from lakepact_common.durations import DAY
 from lakepact_common.logs import describe_error, logger
 from lakepact_events.outbox.log import EventLog
 from lakepact_workers.delivery import deliveries
 from lakepact_workers.delivery.deliveries import RETRY_SECONDS
-from lakepact_workers.maintenance import task_log
 from lakepact_workers.queue import jobs
 from lakepact_workers.queue.jobs import Job, JobHandler, JobState
-from lakepact_workers.runtime import inbox
 
 MAX_RUNNING = 100  # a receiver that does not answer takes one of these until it times out
 POLL_SECONDS = 0.25
@@ -62,7 +59,6 @@ class JobRunner:
         await asyncio.gather(
             supervise("jobs", self._claim),
             supervise("leases", lambda: asyncio.to_thread(self._renew), pause=jobs.LEASE_SECONDS / 4),
-            supervise("old jobs", lambda: asyncio.to_thread(self._expire), pause=3600),
         )
 
     async def _claim(self) -> None:
@@ -91,10 +87,3 @@ class JobRunner:
         if running := list(self._running.values()):
             with self._log.database.write() as connection:
                 jobs.renew(connection, running, self._log.clock())
-
-    def _expire(self) -> None:
-        now = self._log.clock()
-        with self._log.database.write() as connection:
-            jobs.expire(connection, now - 7 * DAY)
-            task_log.expire(connection, now - 30 * DAY)
-            inbox.expire(connection, now)
