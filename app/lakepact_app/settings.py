@@ -84,7 +84,7 @@ class Settings(BaseSettings):
         10,
         gt=0,
         description="The size of the connection pool. Under load, a process opens up to twice this "
-        "number, plus five for table loads and the event feed.",
+        "number, plus seven for table loads, the event feed and leases.",
     )
     broker_url: SecretStr = Field(
         SecretStr(""),

@@ -2,12 +2,25 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from lakepact_common.logs import describe_error, logger
 
 MAX_PAUSE_SECONDS = 3.0
+
+T = TypeVar("T")
+
+
+class OwnThread:
+    """Runs one task's blocking calls. With `asyncio.to_thread`, they would queue behind those of requests."""
+
+    def __init__(self, name: str) -> None:
+        self._executor = ThreadPoolExecutor(1, name)
+
+    async def run(self, function: Callable[..., T], *arguments: object) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._executor, function, *arguments)
 
 
 async def supervise(name: str, step: Callable[[], Awaitable[None]], pause: float = 0) -> NoReturn:

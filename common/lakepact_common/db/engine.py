@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,22 +72,24 @@ class Database:
                 raise ConfigurationError("The database URL must start with postgresql:// or sqlite:///.")
             require_extra("psycopg", "postgres")
             url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
-        self.engine = create_engine(
+        new_engine = partial(
+            create_engine,
             url,
             isolation_level="AUTOCOMMIT",  # a read is then one round trip; `write` sends its own BEGIN
-            pool_size=connections,
-            max_overflow=-1 if self.is_sqlite else connections,
             pool_timeout=5,
             pool_use_lifo=True,
             hide_parameters=True,
             json_serializer=lambda value: orjson.dumps(value).decode(),
             json_deserializer=orjson.loads,
         )
+        self.engine = new_engine(pool_size=connections, max_overflow=-1 if self.is_sqlite else connections)
+        self._reserve = new_engine(pool_size=1, max_overflow=-1)
         self._begin = Statement("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
         # SQLite writers that race on the busy timeout sleep for far too long, so they queue here.
         self._write_lock: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
         if self.is_sqlite:
             event.listen(self.engine, "connect", _configure_sqlite)
+            event.listen(self._reserve, "connect", _configure_sqlite)
 
     def queue_writers_on(self, file: Path) -> None:
         """On SQLite, extends the queue of writers to all processes that name this file. Call it before any writes."""
@@ -99,9 +102,12 @@ class Database:
         return self.engine.connect()
 
     @contextmanager
-    def write(self) -> Iterator[Connection]:
-        """Runs one transaction, which is durable when the block ends."""
-        with self._write_lock, self.engine.connect() as connection:
+    def write(self, *, for_lease: bool = False) -> Iterator[Connection]:
+        """Runs one transaction, which is durable when the block ends.
+
+        A lease is renewed on a connection from outside the pool, which requests can exhaust.
+        """
+        with self._write_lock, (self._reserve if for_lease else self.engine).connect() as connection:
             connection.begin()  # so that a lost connection is not silently replaced
             self._begin.execute(connection)
             yield connection
@@ -139,6 +145,7 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._reserve.dispose()
 
 
 def upsert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:

@@ -10,7 +10,7 @@ import time
 import uuid
 from contextlib import suppress
 
-from lakepact_common.background import supervise
+from lakepact_common.background import OwnThread, supervise
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.logs import describe_error, logger
 from lakepact_events.brokers import base
@@ -34,6 +34,7 @@ class Relay:
         self.problem = ""
         self._lease_id = uuid.uuid4().hex
         self._max_bytes = 1 << 30
+        self._thread = OwnThread("relay")
         self._renew_lease(0, 0)  # registers the sink, so that the log retains events until they are relayed
 
     async def run(self) -> None:
@@ -52,7 +53,7 @@ class Relay:
                 sent += len(batch)
 
     async def _run_if_leader(self) -> None:
-        if (position := await asyncio.to_thread(self._renew_lease, 0)) is None:
+        if (position := await self._thread.run(self._renew_lease, 0)) is None:
             self.problem = ""
             return
         try:
@@ -64,14 +65,14 @@ class Relay:
             raise
         finally:
             with suppress(*DB_UNAVAILABLE):  # a server that can reach the broker may take over at once
-                await asyncio.to_thread(self._renew_lease, 0, 0)
+                await self._thread.run(self._renew_lease, 0, 0)
 
     async def _relay_events(self, publisher: Publisher, position: int) -> None:
         saved_at = 0.0
         last_stored = position
         while True:
             if self.feed.head > position and (
-                batch := await asyncio.to_thread(self.log.read, position, BATCH)
+                batch := await self._thread.run(self.log.read, position, BATCH)
             ):
                 await self._send(publisher, batch)
                 position = batch[-1].position
@@ -80,9 +81,9 @@ class Relay:
             self.problem = ""
             # Saving is a synced write, so it is not done for each event. A crash resends half a second's events.
             if time.monotonic() - saved_at >= 0.5:
-                if await asyncio.to_thread(self._is_rewound, last_stored):
+                if await self._thread.run(self._is_rewound, last_stored):
                     return
-                if (stored := await asyncio.to_thread(self._renew_lease, position)) is None:
+                if (stored := await self._thread.run(self._renew_lease, position)) is None:
                     return
                 last_stored = stored
                 position = max(position, stored)
@@ -109,7 +110,7 @@ class Relay:
     def _renew_lease(self, position: int, seconds: float = LEASE_SECONDS) -> int | None:
         """Saves the position and takes or renews the lease. Returns the stored position, or None without the lease."""
         start = position or self.log.trimmed()
-        with self.log.database.write() as connection:
+        with self.log.database.write(for_lease=True) as connection:
             sinks.register(connection, sinks.RELAY, start)
             sinks.advance(connection, sinks.RELAY, position)
             return sinks.take_lease(

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from lakepact_catalog.store.warehouses import WarehouseStore
-from lakepact_common.background import supervise, wait_for_signal
+from lakepact_common.background import OwnThread, supervise, wait_for_signal
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.logs import describe_error, logger
 from lakepact_events.outbox.log import EventLog
@@ -56,9 +56,10 @@ class JobRunner:
         self.wakeup = asyncio.Event()
 
     async def run(self) -> None:
+        renewals = OwnThread("leases")
         await asyncio.gather(
             supervise("jobs", self._claim),
-            supervise("leases", lambda: asyncio.to_thread(self._renew), pause=jobs.LEASE_SECONDS / 4),
+            supervise("leases", lambda: renewals.run(self._renew), pause=jobs.LEASE_SECONDS / 4),
         )
 
     async def _claim(self) -> None:
@@ -85,5 +86,5 @@ class JobRunner:
 
     def _renew(self) -> None:
         if running := list(self._running.values()):
-            with self._log.database.write() as connection:
+            with self._log.database.write(for_lease=True) as connection:
                 jobs.renew(connection, running, self._log.clock())
