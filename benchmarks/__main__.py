@@ -5,7 +5,17 @@ from importlib import import_module
 
 from tests.support.services import Postgres
 
-PARTS = ("throughput", "latency", "events", "compaction", "growth", "folders", "uniqueness", "storage")
+PARTS = (
+    "throughput",
+    "latency",
+    "events",
+    "compaction",
+    "growth",
+    "folders",
+    "uniqueness",
+    "storage",
+    "busy_workers",
+)
 
 with Postgres() as postgres:
     for name in sys.argv[1:] or PARTS:

@@ -96,20 +96,28 @@ class ContractPermissions:
         allowed = self.access.allows_each(self.principal, "read", targets)
         return {name for name, may_read in zip(names, allowed, strict=True) if not may_read}
 
-    def lock_denial(self, before: ContractState | None, after: ContractState) -> AccessDeniedError | None:
-        """Returns the error for a step that weakens a locked contract, unless the principal may take it."""
-        if self.principal.unrestricted or before is None or not (loss := weakening.describe(before, after)):
+    def lock_barrier(self, state: ContractState | None) -> tuple[Securable, list[str]] | None:
+        """Returns a lock that keeps the principal from weakening the contract, and those who may."""
+        if self.principal.unrestricted or state is None:
             return None
-        for target in self._targets(_versions(before)):
-            if barred := contract_locks.barring(self.database, self.access, self.principal, target):
-                locked, managers = barred
-                return AccessDeniedError(
-                    f"{self.principal.name} may not take this step on contract {quote(before.contract.id)}: {loss}, "
-                    f"and the contracts in {locked} are locked. That takes a grant of 'manage-contracts' on the "
-                    f"table's namespace or above, and 'own' is not enough. {contract_locks.whom_to_ask(managers)}",
-                    f"contract {before.contract.id}",
-                )
+        for target in self._targets(_versions(state)):
+            if barrier := contract_locks.barring(self.database, self.access, self.principal, target):
+                return barrier
         return None
+
+    def lock_denial(
+        self, barrier: tuple[Securable, list[str]] | None, before: ContractState | None, after: ContractState
+    ) -> AccessDeniedError | None:
+        """Returns the error for a step that weakens a contract despite its `lock_barrier`. It does no I/O."""
+        if barrier is None or before is None or not (loss := weakening.describe(before, after)):
+            return None
+        locked, managers = barrier
+        return AccessDeniedError(
+            f"{self.principal.name} may not take this step on contract {quote(before.contract.id)}: {loss}, "
+            f"and the contracts in {locked} are locked. That takes a grant of 'manage-contracts' on the "
+            f"table's namespace or above, and 'own' is not enough. {contract_locks.whom_to_ask(managers)}",
+            f"contract {before.contract.id}",
+        )
 
     def require_holder(self, state: ContractState | None, consumer: str) -> None:
         signature = state and lifecycle.signature_of(state, consumer)

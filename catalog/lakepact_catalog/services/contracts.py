@@ -252,6 +252,7 @@ class ContractService:
             validation.link(in_force)
         contract = validation.contract
         sources = self._view_sources(validation.warehouse, contract)
+        barrier = permissions.lock_barrier(before)
 
         def revise(state: ContractState | None, now: float) -> ContractState:
             # The lock is checked each time, since a notice that runs out meanwhile changes what the file does.
@@ -259,7 +260,7 @@ class ContractService:
                 after = lifecycle.reread(state, contract)
             else:
                 after = lifecycle.revise(state, contract, now)
-            _deny(permissions.lock_denial(state, after), validation, is_plan)
+            _deny(permissions.lock_denial(barrier, state, after), validation, is_plan)
             after = lifecycle.reading_as(after, caller.principal.subject, validation.readable_inputs)
             return lifecycle.applied_by(after, caller.principal.subject, sources)
 
@@ -289,7 +290,8 @@ class ContractService:
                 permissions.require_holder(current, transition.details["consumer"])
         elif current:
             with suppress(TransitionError):  # an invalid step is refused when it is taken
-                if denial := permissions.lock_denial(current, transition.change(current, self.log.clock())):
+                after = transition.change(current, self.log.clock())
+                if denial := permissions.lock_denial(permissions.lock_barrier(current), current, after):
                     raise denial
         return stored
 

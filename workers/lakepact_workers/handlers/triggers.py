@@ -102,13 +102,12 @@ class TriggerRunner:
         with self.log.database.write() as connection:
             jobs.finish(connection, job, next_run)
 
-    def blocked_reason(
-        self, connection: Connection, warehouse: Warehouse, stored: StoredResource
-    ) -> str | None:
+    def blocked_reason(self, warehouse: Warehouse, stored: StoredResource) -> str | None:
         """Returns why the trigger must wait however much has changed, or None if it need not."""
         names = inputs(stored)
         holder = self.access.last_known_principal(stored.holder)
-        records = tables.lookup_many(connection, warehouse, names.values())
+        with self.log.database.read() as connection:
+            records = tables.lookup_many(connection, warehouse, names.values())
         for key, name in names.items():
             record = records.get(key)
             if not self.access.allows(
@@ -117,10 +116,11 @@ class TriggerRunner:
                 return f"{holder.name} lacks 'read' on {format_name(name)}"
             if record is None or record.kind == "view":
                 return f"{format_name(name)} is not a table"
-            if check_results.is_breached(connection, record.id):
-                return f"{format_name(name)} is in breach of its contract"
-            has_check = jobs.exists(connection, slo_checks.DATA_JOB_KIND, table_key(warehouse, name))
-            point = unverified.last_verified(connection, record.id)
+            with self.log.database.read() as connection:
+                if check_results.is_breached(connection, record.id):
+                    return f"{format_name(name)} is in breach of its contract"
+                has_check = jobs.exists(connection, slo_checks.DATA_JOB_KIND, table_key(warehouse, name))
+                point = unverified.last_verified(connection, record.id)
             if point.snapshot_id is None if point else has_check:  # no snapshot is known to have passed
                 return f"{format_name(name)} is being checked"
         return None
@@ -155,22 +155,29 @@ class TriggerRunner:
         request = TriggerRun(stored.name, reason, stored.holder, reset_progress, pinned)
         return self.runs.start(caller, warehouse, list(names.values()), request)
 
-    def set_baseline(self, connection: Connection, warehouse: Warehouse, trigger_id: str) -> None:
-        """After a trigger is applied, makes each of its new inputs count from now."""
+    def starting_point(
+        self, warehouse: Warehouse, trigger: Trigger, old: StoredResource | None
+    ) -> TriggerProgress:
+        """Returns how the inputs stand that a trigger does not count yet. It reads their metadata files."""
+        counted = old.state.get("baseline", {}) if old else {}
+        names = [name for name in map(parse_name, trigger.inputs) if identifiers.key(name) not in counted]
+        with self.log.database.read() as connection:
+            records = tables.lookup_many(connection, warehouse, names).values()
+        current = [
+            (record, None if record.asset else self.tables.metadata_file(warehouse, record).table)
+            for record in records
+        ]
+        with self.log.database.read() as connection:
+            return _starting_from(connection, current)
+
+    def set_baseline(
+        self, connection: Connection, warehouse: Warehouse, trigger_id: str, start: TriggerProgress
+    ) -> None:
+        """After a trigger is applied, makes each of its new inputs count from its `starting_point`."""
         stored = resource_store.by_id(connection, trigger_id, lock=True)
         assert stored is not None
         progress = TriggerProgress(**stored.state)
         names = inputs(stored)
-        new_inputs = tables.lookup_many(
-            connection, warehouse, [name for key, name in names.items() if key not in progress.baseline]
-        )
-        start = _starting_from(
-            connection,
-            (
-                (record, None if record.asset else self.tables.metadata_file(warehouse, record).table)
-                for record in new_inputs.values()
-            ),
-        )
         progress.seen = start.seen | progress.seen
         progress.baseline = start.baseline | progress.baseline
         progress.heads = start.heads | progress.heads
@@ -230,8 +237,8 @@ class TriggerRunner:
             records = tables.lookup_many(connection, warehouse, names.values())
             # Read after the tables, so that a table without a point has passed its checks as it was read.
             points = {key: unverified.last_verified(connection, record.id) for key, record in records.items()}
-            if self.blocked_reason(connection, warehouse, stored):
-                return None
+        if self.blocked_reason(warehouse, stored):
+            return None
         snapshots = {}
         for key, record in records.items():
             if record.kind != "table":

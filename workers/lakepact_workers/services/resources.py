@@ -13,11 +13,12 @@ from sqlalchemy import Connection
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
+from lakepact_catalog.commit.turns import ATTEMPTS
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import audit_log, table_versions, tables, warehouses
 from lakepact_common.encryption import SecretCipher
-from lakepact_common.errors import AccessDeniedError, BadRequestError
+from lakepact_common.errors import AccessDeniedError, BadRequestError, ConflictError
 from lakepact_common.models import RequestModel, ResponseModel, parse_identifier, to_datetime
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import versioned_names
@@ -74,6 +75,21 @@ class PauseTriggerRequest(RequestModel):
     paused: bool = True
 
 
+@dataclass(frozen=True, slots=True)
+class PreparedResource:
+    """A resource that the caller may apply, with all that its transaction needs from the authorizer and storage."""
+
+    resource: Subscription | Trigger
+    holder: str  # with whose privileges it will work
+    old: StoredResource | None
+    start: TriggerProgress | None
+
+    def is_current(self, connection: Connection, warehouse: Warehouse) -> bool:
+        """Returns whether it would still replace the resource that the caller was found to control, if any."""
+        stored = resource_store.lookup(connection, warehouse, self.resource.kind, self.resource.name)
+        return (stored and (stored.id, stored.holder)) == (self.old and (self.old.id, self.old.holder))
+
+
 @dataclass(frozen=True)
 class ResourceService:
     log: EventLog
@@ -88,14 +104,16 @@ class ResourceService:
     ) -> AppliedResourceList:
         """Creates or updates all of the resources, or none."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        holders = [self.authorize(caller, warehouse, resource) for resource in request.resources]
-        with self.log.database.write() as connection:
-            warehouses.lock(connection, warehouse)
-            applied = [
-                self.save(connection, caller, warehouse, resource, holder)
-                for resource, holder in zip(request.resources, holders, strict=True)
-            ]
-        return AppliedResourceList(resources=applied)
+        for _ in range(ATTEMPTS):
+            prepared = [self.prepare(caller, warehouse, resource) for resource in request.resources]
+            with self.log.database.write() as connection:
+                warehouses.lock(connection, warehouse)
+                if all(item.is_current(connection, warehouse) for item in prepared):
+                    applied = [self.save(connection, caller, warehouse, item) for item in prepared]
+                    return AppliedResourceList(resources=applied)
+        raise ConflictError(
+            f"The resources changed {ATTEMPTS} times while they were being applied. Try again."
+        )
 
     def list_all(self, caller: Caller, warehouse_name: str, kind: ResourceKind) -> ResourceList:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
@@ -151,8 +169,10 @@ class ResourceService:
             triggers.schedule(connection, warehouse, stored.id, self.log.clock())
         return self.show(caller, warehouse_name, "Trigger", name)
 
-    def authorize(self, caller: Caller, warehouse: Warehouse, resource: Subscription | Trigger) -> str:
-        """Returns the holder with whose privileges the resource will work, if the caller may apply it."""
+    def prepare(
+        self, caller: Caller, warehouse: Warehouse, resource: Subscription | Trigger
+    ) -> PreparedResource:
+        """Raises unless the caller may apply the resource."""
         self._check_destination(resource.to)
         if isinstance(resource, Trigger):
             inputs = list(map(parse_identifier, resource.inputs))
@@ -160,40 +180,31 @@ class ResourceService:
                 self.access.require(caller.principal, "read", table)
             for name in filter(versioned_names.split, inputs):
                 self._check_not_versioned(caller, warehouse, name)
-        return self.access.resolve_holder(caller.principal, resource.holder)
-
-    def require_control(
-        self,
-        caller: Caller,
-        warehouse: Warehouse,
-        resource: Subscription | Trigger,
-        old: StoredResource | None,
-    ) -> None:
-        """Raises if the resource would replace one that is someone else's."""
+        holder = self.access.resolve_holder(caller.principal, resource.holder)
+        with self.log.database.read() as connection:
+            old = resource_store.lookup(connection, warehouse, resource.kind, resource.name)
         if old and not Ownership(self.access, caller.principal, warehouse).controls(old.holder):
             raise AccessDeniedError(
                 f"The name {resource.name} is taken by another's {resource.kind}. Choose another.",
                 resource.name,
             )
+        start = (
+            self.triggers.starting_point(warehouse, resource, old) if isinstance(resource, Trigger) else None
+        )
+        return PreparedResource(resource, holder, old, start)
 
     def save(
-        self,
-        connection: Connection,
-        caller: Caller,
-        warehouse: Warehouse,
-        resource: Subscription | Trigger,
-        holder: str,
+        self, connection: Connection, caller: Caller, warehouse: Warehouse, prepared: PreparedResource
     ) -> AppliedResource:
-        """Stores a resource that `authorize` has passed. The warehouse must be locked."""
-        old = resource_store.lookup(connection, warehouse, resource.kind, resource.name)
-        self.require_control(caller, warehouse, resource, old)
+        """The warehouse must be locked, and the stored resource must be the one that `prepare` found."""
+        resource = prepared.resource
         resource_id, result = resource_store.apply(
-            connection, warehouse, self.cipher, resource, holder, self.log.clock()
+            connection, warehouse, self.cipher, resource, prepared.holder, self.log.clock()
         )
         if result != "unchanged":
             self._audit(connection, caller, warehouse, f"{resource.kind}.{result}", resource.name)
-            if isinstance(resource, Trigger):
-                self.triggers.set_baseline(connection, warehouse, resource_id)
+            if prepared.start:
+                self.triggers.set_baseline(connection, warehouse, resource_id, prepared.start)
         return AppliedResource(kind=resource.kind, name=resource.name, result=result)
 
     def remove(
@@ -245,8 +256,7 @@ class ResourceService:
         )
         if stored.spec["kind"] == "Subscription":
             return view(status="off: its receiver answered 410" if stored.paused else "on")
-        with self.log.database.read() as connection:
-            blocked = self.triggers.blocked_reason(connection, warehouse, stored)
+        blocked = self.triggers.blocked_reason(warehouse, stored)
         status = f"held: {blocked}" if blocked else "on"
         progress = TriggerProgress(**stored.state)
         return view(

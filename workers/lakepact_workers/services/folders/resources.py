@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import orjson
@@ -23,14 +23,13 @@ from lakepact_workers.services.folders.planning import (
     object_key,
 )
 from lakepact_workers.services.ownership import Ownership
-from lakepact_workers.services.resources import ResourceService
+from lakepact_workers.services.resources import PreparedResource, ResourceService
 
 
 @dataclass(frozen=True, slots=True)
 class _PlannedResource:
     declared: Declared[Subscription | Trigger]
-    holder: str
-    seen: StoredResource | None
+    prepared: PreparedResource
 
 
 @dataclass
@@ -42,10 +41,8 @@ class ResourcePlanner:
 
     def declare(self, declared: Declared[Subscription | Trigger]) -> None:
         planning, resource, cipher = self.planning, declared.value, self.service.cipher
-        holder = self.service.authorize(planning.caller, planning.warehouse, resource)
-        with self.service.log.database.read() as connection:
-            old = self._lookup(connection, declared)
-        self.service.require_control(planning.caller, planning.warehouse, resource, old)
+        prepared = self.service.prepare(planning.caller, planning.warehouse, resource)
+        holder, old = prepared.holder, prepared.old
         action: Action = "updated" if old else "created"
         # Whoever changes a resource becomes its holder. Merely applying the folder does not take it over.
         if old and resource_store.matches(old, cipher, resource, holder if resource.holder else old.holder):
@@ -62,7 +59,7 @@ class ResourcePlanner:
             planning.add_drift(
                 declared, "paused", "is off after a 410. Applying the folder turns it on again."
             )
-        self._declared.append(_PlannedResource(declared, holder, old))
+        self._declared.append(_PlannedResource(declared, replace(prepared, holder=holder)))
 
     def prune(self, held: FolderObject) -> None:
         planning = self.planning
@@ -80,8 +77,8 @@ class ResourcePlanner:
         """It fails if a resource has changed since it was planned. The warehouse must be locked."""
         caller, warehouse = self.planning.caller, self.planning.warehouse
         for planned in self._declared:
-            self._require_same(connection, planned.declared, planned.seen)
-            self.service.save(connection, caller, warehouse, planned.declared.value, planned.holder)
+            self._require_same(connection, planned.declared, planned.prepared.old)
+            self.service.save(connection, caller, warehouse, planned.prepared)
         for held, stored in self._pruned:
             self._require_same(connection, held, stored)
             self.service.remove(connection, caller, warehouse, stored)
