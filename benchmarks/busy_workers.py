@@ -22,7 +22,7 @@ from benchmarks.sides import heading, row, spread
 from tests.support.lakes import Process, TestServer, command, ok
 from tests.support.services import ROOT, Program, eventually
 
-ROUNDS = 5
+ROUNDS = 3
 COMMITS = 30  # in each round, to each table
 PAUSE_SECONDS = 0.25  # between commits, on average
 SUBSCRIPTIONS = 100

@@ -8,7 +8,8 @@ from lakepact_app.settings import Settings
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.authorizer import Authorizer
 from lakepact_catalog.auth.event_visibility import EventVisibility
-from lakepact_catalog.auth.openfga import OpenFgaAuthorizer
+from lakepact_catalog.auth.openfga import OpenFgaClient
+from lakepact_catalog.auth.queued_authorizer import QueuedAuthorizer
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.auth.sql_authorizer import SqlAuthorizer
 from lakepact_catalog.auth.storage_access import StorageDelegation
@@ -113,7 +114,7 @@ class Container:
         self.urls = ConsoleUrls(settings.public_url)
         self.cipher = SecretCipher(settings.secret_keys(), settings.secrets_dir)
 
-        self.access = AccessControl(log, _authorizer(settings, self.database))
+        self.access = AccessControl(log, _authorizer(settings, log))
         self.warehouses = WarehouseStore(self.database, self.cipher)
         self.tables = TableStore(self.database, settings.cache_mib << 20, self.access.auth_enabled, log.clock)
         self.usage = UsageRecorder(self.database)
@@ -313,10 +314,11 @@ class Container:
         return JobExecutor(log, self.warehouses, job_handlers)
 
 
-def _authorizer(settings: Settings, database: Database) -> Authorizer:
+def _authorizer(settings: Settings, log: EventLog) -> Authorizer:
     if settings.openfga_url:
-        return OpenFgaAuthorizer(settings.openfga_url, settings.openfga_token.get_secret_value())
-    return SqlAuthorizer(database)
+        openfga = OpenFgaClient(settings.openfga_url, settings.openfga_token.get_secret_value())
+        return QueuedAuthorizer(log, openfga)
+    return SqlAuthorizer(log.database)
 
 
 def _spark(settings: Settings) -> SparkServer | None:

@@ -10,6 +10,7 @@ from lakepact_catalog.store import (
     audit_log,
     check_history,
     file_counts,
+    grant_changes,
     idempotency,
     refusals,
     reservations,
@@ -42,7 +43,7 @@ def delete_expired_rows(container: Container) -> None:
     settings = container.settings
     now = container.log.clock()
     with container.database.write() as connection:
-        for store in (idempotency, reservations, scan_plans, sessions):
+        for store in (idempotency, reservations, scan_plans, sessions, grant_changes):
             store.expire(connection, now)
         for store in (audit_log, table_history, check_history, usage):
             store.expire(connection, now - settings.audit_retention)

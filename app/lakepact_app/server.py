@@ -107,6 +107,8 @@ def _background_tasks(
         tasks.append(_repeat(task.__name__, partial(task, container), housekeeping.INTERVAL_SECONDS))
     if container.database.is_sqlite:
         tasks.append(_repeat("log position", partial(_save_log_position, container), 1))
+    if container.settings.openfga_url:
+        tasks.append(_repeat("grants", partial(container.access.authorizer.settle, None), 1))
     if relay:
         tasks.append(relay.run())
     return tasks

@@ -241,7 +241,7 @@ def test_access_to_a_tables_old_namespace_gives_no_rights_after_a_rename(root):
 
 
 def test_a_grant_left_by_a_failed_create_does_not_apply_to_a_later_namespace(root):
-    """OpenFGA keeps a grant even if the transaction that it belonged to is rolled back."""
+    """Earlier releases left a grant in OpenFGA even if its transaction was rolled back."""
     container = root.container
     target = privileges.namespace(container.warehouses.find("default").securable, ("hr",))
     with container.database.write() as connection:

@@ -15,13 +15,12 @@ from pathlib import Path
 import pytest
 from sqlalchemy import Pool, event
 
-from lakepact_catalog.auth.openfga import OpenFgaAuthorizer
+from lakepact_catalog.auth.openfga import OpenFgaClient
 from lakepact_common.db.engine import Database
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.io.object_store import ObjectStore
 
 _STORE_CALLS = ("read", "open", "write", "upload", "prepare", "has_lost", "delete", "clear", "list")
-_DECISIONS = ("allows", "granted_ids", "grants")
 
 problems = {}  # the stack of each, by its description
 _holders = {}  # the thread that holds each pooled connection
@@ -84,7 +83,7 @@ def pytest_configure():
     event.listen(Pool, "checkin", _on_release)
     event.listen(Pool, "detach", _on_release)
     Database.write = _tracked(Database.write)
-    _forbid_in_transaction(OpenFgaAuthorizer, "_call", "OpenFGA")
+    _forbid_in_transaction(OpenFgaClient, "_call", "OpenFGA")
     for name in _STORE_CALLS:
         _forbid_in_transaction(LocalStore, name, "Storage")
         _forbid_in_transaction(ObjectStore, name, "Storage")

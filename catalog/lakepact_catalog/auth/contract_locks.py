@@ -66,9 +66,17 @@ def barring(
 
 def require_control(access: AccessControl, principal: Principal, target: Securable, action: str) -> None:
     """Guards the steps that would undo a lock. The caller has already been found to own the target."""
+    if denial := control_denial(access, principal, target, action):
+        raise denial
+
+
+def control_denial(
+    access: AccessControl, principal: Principal, target: Securable, action: str
+) -> AccessDeniedError | None:
+    """Returns the error of `require_control`, for a transaction to raise if it finds a lock."""
     if access.allows(principal, "own", SERVER) or includes(access, managers(access, target), principal):
-        return
-    raise AccessDeniedError(
+        return None
+    return AccessDeniedError(
         f"{principal.name} may not {action}, because contracts there are locked. "
         f"That takes a grant of 'manage-contracts' on {target} as well as 'own'. Ask an administrator.",
         str(target),

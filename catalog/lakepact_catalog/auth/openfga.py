@@ -1,17 +1,17 @@
-"""The authorizer that keeps its grants in OpenFGA, and asks it for each decision.
+"""Keeps grants in OpenFGA, and asks it for each decision.
 
 Only grants are stored there. The object hierarchy and group memberships are sent with each request as
 contextual tuples, so nothing has to be synchronized after a rename or a change at the identity provider.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 from urllib.parse import quote, unquote
 
 import httpx
 import orjson
-from sqlalchemy import Connection
 
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import (
@@ -98,7 +98,11 @@ def upgraded(stored: Json) -> Json | None:
     return {key: value for key, value in stored.items() if key != "id"} | {"type_definitions": definitions}
 
 
-class OpenFgaAuthorizer:
+class TupleRejectedError(UnavailableError):
+    """OpenFGA finds a tuple invalid, so sending it again cannot help."""
+
+
+class OpenFgaClient:
     def __init__(self, url: str, token: str = "") -> None:
         """`url` is the OpenFGA server's URL, optionally followed by `/stores/ID`."""
         self._url = url.rstrip("/")
@@ -157,22 +161,14 @@ class OpenFgaAuthorizer:
     def grants(self, targets: Sequence[Securable]) -> list[Grant]:
         return [grant for target in targets for grant in self._read(target)]
 
-    def add(self, connection: Connection, grant: Grant) -> bool:
-        new = grant not in self._read(grant.target)
-        if new:
-            self._post("write", writes={"tuple_keys": [_tuple(grant)], "on_duplicate": "ignore"})
-        return new
+    def validate(self, grant: Grant) -> None:
+        """Raises if the model would refuse the grant. OpenFGA checks a contextual tuple as it checks a write."""
+        self._post("check", tuple_key=_tuple(grant), contextual_tuples={"tuple_keys": [_tuple(grant)]})
 
-    def remove(self, connection: Connection, grant: Grant) -> bool:
-        present = grant in self._read(grant.target)
-        if present:
-            self._delete([grant])
-        return present
+    def write(self, grant: Grant) -> None:
+        self._post("write", writes={"tuple_keys": [_tuple(grant)], "on_duplicate": "ignore"})
 
-    def remove_all(self, connection: Connection, target: Securable) -> None:
-        self._delete(list(self._read(target)))
-
-    def _delete(self, grants: list[Grant]) -> None:
+    def delete(self, grants: list[Grant]) -> None:
         for batch in chunks(grants, 100):
             self._post("write", deletes={"tuple_keys": list(map(_tuple, batch)), "on_missing": "ignore"})
 
@@ -219,7 +215,15 @@ class OpenFgaAuthorizer:
                 if isinstance(error, httpx.HTTPStatusError)
                 else "no reply"
             )
-            raise UnavailableError(f"The authorizer cannot be used ({reason}), so access is denied") from None
+            kind = TupleRejectedError if _is_invalid_tuple(error) else UnavailableError
+            raise kind(f"The authorizer cannot be used ({reason}), so access is denied") from None
+
+
+def _is_invalid_tuple(error: httpx.HTTPError) -> bool:
+    if isinstance(error, httpx.HTTPStatusError) and error.response.status_code == 400:
+        with suppress(ValueError, AttributeError):
+            return error.response.json().get("code") in ("validation_error", "invalid_tuple")
+    return False
 
 
 def _object(target: Securable) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from sqlalchemy import Column, Connection, Index, Table, bindparam, delete, or_, select
 
+from lakepact_catalog.auth.authorizer import GrantSource
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import IMPLIED_BY, Grant, Privilege, Securable, SecurableKind
 from lakepact_common.db.engine import Database, Key, insert_new, metadata
@@ -62,17 +63,28 @@ class SqlAuthorizer:
                 result += [Grant(row.subject, row.privilege, by_key[row.target]) for row in rows]
         return result
 
-    def add(self, connection: Connection, grant: Grant) -> bool:
-        return insert_new(
+    def prefetch(self, targets: Sequence[Securable]) -> GrantSource:
+        return _grants_on
+
+    def check_storable(self, grant: Grant) -> None:
+        pass
+
+    def add(self, connection: Connection, grant: Grant) -> None:
+        insert_new(
             connection, grants, target=grant.target.key, subject=grant.subject, privilege=grant.privilege
         )
 
-    def remove(self, connection: Connection, grant: Grant) -> bool:
+    def remove(self, connection: Connection, grant: Grant) -> None:
         matches = (grants.c.subject == grant.subject, grants.c.privilege == grant.privilege)
-        return (
-            connection.execute(delete(grants).where(grants.c.target == grant.target.key, *matches)).rowcount
-            > 0
-        )
+        connection.execute(delete(grants).where(grants.c.target == grant.target.key, *matches))
 
     def remove_all(self, connection: Connection, target: Securable) -> None:
         connection.execute(delete(grants).where(grants.c.target == target.key))
+
+    def settle(self, targets: Sequence[Securable] | None) -> None:
+        pass
+
+
+def _grants_on(connection: Connection, target: Securable) -> list[Grant]:
+    rows = connection.execute(select(grants).where(grants.c.target == target.key))
+    return [Grant(row.subject, row.privilege, target) for row in rows]

@@ -72,9 +72,12 @@ class ClientService:
             )
 
     def delete(self, caller: Caller, name: str) -> None:
+        self.access.require(caller.principal, "own", SERVER)
+        grants = administrators.prefetch(self.access) if self.access.auth_enabled else None
         with self._change(caller, name, "deleted") as connection:
             _check_exists(connection, name)
-            administrators.check_one_remains(connection, self.access, f"client:{name}")
+            if grants:
+                administrators.check_one_remains(connection, grants, f"client:{name}")
             identities.delete_client(connection, name, self.log.clock())
 
     def bootstrap(self, caller: Caller, secret: str | None) -> str:

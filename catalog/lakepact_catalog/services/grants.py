@@ -15,7 +15,7 @@ from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import GRANTABLE, IMPLIED_BY, SERVER, Grant, Privilege
 from lakepact_catalog.model.records import DEFAULT_WAREHOUSE
 from lakepact_catalog.store import warehouses
-from lakepact_common.errors import BadRequestError, NotFoundError
+from lakepact_common.errors import AccessDeniedError, BadRequestError, NotFoundError, UnavailableError
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_events.types import GrantData
@@ -87,25 +87,35 @@ class GrantService:
 
     def grant(self, caller: Caller, request: GrantRequest) -> GrantResult:
         resolved, grant = self._authorize(caller, request)
+        denial = self._lock_denial(caller, grant, "grant")
+        self.access.authorizer.check_storable(grant)
+        grants = self.access.authorizer.prefetch([grant.target])
         with self.log.transaction() as transaction:
-            _lock(transaction.connection, resolved)
-            self._check_contract_locks(transaction.connection, caller, resolved, grant, "grant")
-            if changed := self.access.authorizer.add(transaction.connection, grant):
+            connection = transaction.connection
+            _lock(connection, resolved, denial)
+            if changed := grant not in grants(connection, grant.target):
+                self.access.authorizer.add(connection, grant)
                 _emit(transaction, "added", caller, resolved, grant)
-        self.access.clear_cache()
+        self._settle(grant)
         return GrantResult(changed=changed)
 
     def revoke(self, caller: Caller, request: GrantRequest) -> GrantResult:
         resolved, grant = self._authorize(caller, request)
+        denial = self._lock_denial(caller, grant, "revoke")
+        may_end_admin = resolved.governed_by is SERVER and bool(self.access.auth_enabled)
+        if may_end_admin:
+            grants = administrators.prefetch(self.access, grant.target)
+        else:
+            grants = self.access.authorizer.prefetch([grant.target])
         with self.log.transaction() as transaction:
-            _lock(transaction.connection, resolved)
-            self._check_contract_locks(transaction.connection, caller, resolved, grant, "revoke")
-            if resolved.governed_by is SERVER:
-                administrators.lock(transaction.connection)
-                administrators.check_one_remains(transaction.connection, self.access, grant)
-            if changed := self.access.authorizer.remove(transaction.connection, grant):
+            connection = transaction.connection
+            _lock(connection, resolved, denial)
+            if may_end_admin:
+                administrators.check_one_remains(connection, grants, grant)
+            if changed := grant in grants(connection, grant.target):
+                self.access.authorizer.remove(connection, grant)
                 _emit(transaction, "removed", caller, resolved, grant)
-        self.access.clear_cache()
+        self._settle(grant)
         return GrantResult(changed=changed)
 
     def explain(self, caller: Caller, warehouse_name: str, on: str, user: str) -> AccessExplanation:
@@ -150,15 +160,21 @@ class GrantService:
             raise BadRequestError("A role's members are users, clients and groups, and not other roles")
         return resolved, Grant(subject, request.privilege, resolved.target)
 
-    def _check_contract_locks(
-        self, connection: Connection, caller: Caller, resolved: ResolvedSecurable, grant: Grant, verb: str
-    ) -> None:
+    def _lock_denial(self, caller: Caller, grant: Grant, verb: str) -> AccessDeniedError | None:
         """An owner does not choose who may weaken the locked contracts. A grant on a table never allows that."""
-        target = grant.target
-        counts_under_lock = grant.privilege == "manage-contracts" and target.kind != "table"
-        if counts_under_lock and contract_locks.overlaps_lock(connection, resolved):
-            action = f"{verb} 'manage-contracts' on {target}"
-            contract_locks.require_control(self.access, caller.principal, target, action)
+        if grant.privilege != "manage-contracts" or grant.target.kind == "table":
+            return None
+        action = f"{verb} 'manage-contracts' on {grant.target}"
+        return contract_locks.control_denial(self.access, caller.principal, grant.target, action)
+
+    def _settle(self, grant: Grant) -> None:
+        self.access.clear_cache()
+        try:
+            self.access.authorizer.settle([grant.target])
+        except UnavailableError:
+            raise UnavailableError(
+                "The change is saved, and takes effect when the authorizer can be used again"
+            ) from None
 
     def _identity(self, principal: Principal) -> Identity:
         roles = (
@@ -168,13 +184,17 @@ class GrantService:
         return Identity(subject=principal.subject, groups=list(principal.groups), roles=roles, admin=is_admin)
 
 
-def _lock(connection: Connection, resolved: ResolvedSecurable) -> None:
-    """Checks that the object exists, and keeps it from being dropped where that is possible."""
+def _lock(connection: Connection, resolved: ResolvedSecurable, lock_denial: AccessDeniedError | None) -> None:
+    """Serializes the changes to an object's grants. Checks that it exists, and that no contract lock is in the way."""
     target = resolved.target
     if resolved.warehouse:
         resolved.lock(connection)
-    elif target.kind == "project" and target.id not in map(str.lower, warehouses.project_names(connection)):
+    else:
+        administrators.lock(connection)
+    if target.kind == "project" and target.id not in map(str.lower, warehouses.project_names(connection)):
         raise NotFoundError("Project", target.name)
+    if lock_denial and contract_locks.overlaps_lock(connection, resolved):
+        raise lock_denial
 
 
 def _emit(

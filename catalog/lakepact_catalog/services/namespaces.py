@@ -155,6 +155,8 @@ class NamespaceService:
         securable = privileges.namespace(warehouse.securable, name)
         self.access.require(caller.principal, "own", securable)
         check_may_change(caller, name)
+        denial = contract_locks.control_denial(self.access, caller.principal, securable, f"drop {securable}")
+        current_grants = self.access.authorizer.prefetch([securable] if denial else [])
         with self.log.transaction() as transaction:
             connection = transaction.connection
             warehouses.lock(connection, warehouse)
@@ -162,10 +164,10 @@ class NamespaceService:
             namespaces.remove(connection, namespace)
             policies.check_unprotected(connection, securable)
             # Contracts stay with their tables' names, while a namespace's lock and grants go with it.
-            locked = contract_locks.lock_over(connection, securable)
-            grants = self.access.authorizer.grants([securable]) if locked else []
-            if locked == securable or any(grant.privilege == "manage-contracts" for grant in grants):
-                contract_locks.require_control(self.access, caller.principal, securable, f"drop {securable}")
+            if denial and (locked := contract_locks.lock_over(connection, securable)):
+                grants = current_grants(connection, securable)
+                if locked == securable or any(grant.privilege == "manage-contracts" for grant in grants):
+                    raise denial
             self._free_name(connection, warehouse, securable)
             _emit(transaction, "dropped", caller, warehouse, namespace)
             idempotency.save(connection, caller, {}, self.log.clock())
@@ -173,9 +175,8 @@ class NamespaceService:
     def _reset_access(self, connection: Connection, caller: Caller, securable: Securable) -> None:
         if sequences(connection, [securable.id]):  # an earlier namespace of this name has had events
             name_reuses.mark(connection, securable, self.log.clock())
-        self.access.revoke_all(
-            connection, securable
-        )  # OpenFGA keeps the grant of a create that was rolled back
+        # Earlier releases left the grant of a create that was rolled back in OpenFGA.
+        self.access.revoke_all(connection, securable)
         self.access.grant_ownership(connection, caller.principal, securable)
 
     def _free_name(self, connection: Connection, warehouse: Warehouse, securable: Securable) -> None:
