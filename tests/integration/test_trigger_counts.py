@@ -2,8 +2,10 @@
 
 import pytest
 
-from lakepact_workers.handlers import slo_checks
+from lakepact_events.types import Event
+from lakepact_workers.handlers import slo_checks, triggers
 from lakepact_workers.queue import jobs
+from lakepact_workers.queue.batch import EventBatch
 from tests.support import lakes
 from tests.support.orders import NAME, PROMISED, create, orders, terms
 from tests.support.workers import handle_events, run_workers
@@ -102,3 +104,18 @@ def test_a_snapshot_with_duplicates_is_never_pinned(lake):
     run_workers(lake)
     lake.clock.ahead = 620
     assert (len(reasons(lake)), pinned_ids(lake, table)) == (1, [2])
+
+
+def test_a_count_that_another_worker_saved_meanwhile_is_kept(lake):
+    table = create(lake, 1)
+    watch(lake, 100)
+    table.append(orders(2, 3))
+    table.append(orders(4))
+    container = lake.container
+    warehouse = container.warehouses.find("default")
+    events = list(map(Event.parse, lake.events("table.updated")[-2:]))
+    saves = [triggers.on_events.prepare(container.database, warehouse, [event]) for event in events]
+    for save, event in zip(saves, events, strict=True):
+        with container.database.write() as connection:
+            save(EventBatch(connection, warehouse, [event], lake.clock()))
+    assert lakes.ok(lake.manage("GET", "triggers/model"))["rows_changed"] == 3
