@@ -14,6 +14,8 @@ PARTS = (
     "folders",
     "uniqueness",
     "storage",
+    "hot_table",
+    "commit_cpu",
     "busy_workers",
 )
 

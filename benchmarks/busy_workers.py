@@ -17,13 +17,13 @@ from contextlib import ExitStack, contextmanager
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.load import Table, _reply
+from benchmarks.load import Table, read_reply
 from benchmarks.sides import heading, row, spread
 from tests.support.lakes import Process, TestServer, command, ok
 from tests.support.services import ROOT, Program, eventually
 
 ROUNDS = 3
-COMMITS = 30  # in each round, to each table
+COMMITS = 20  # in each round, to each table
 PAUSE_SECONDS = 0.25  # between commits, on average
 SUBSCRIPTIONS = 100
 TRIGGERS = 1000
@@ -99,7 +99,8 @@ async def commit_seconds(table):
         request = table.commit()
         began = time.monotonic()
         writer.write(request)
-        await _reply(reader)
+        status, body = await read_reply(reader)
+        assert status == 200, body[:500]
         seconds.append(time.monotonic() - began)
     writer.close()
     return seconds

@@ -1,7 +1,7 @@
 """Lines up the commits to each table on the event loop, so that a table's waiting commits hold no threads.
 
 Appends to a busy table pass two stages, each of which takes all those that are waiting for it: their files are read,
-and then they are committed as a group. So one group is read while the one before it is written.
+and then they are committed as a group. So some are read while earlier ones are written.
 """
 
 import asyncio
@@ -20,6 +20,8 @@ from lakepact_common.names import Identifier
 
 MAX_WAITING = 256  # for one table: half of the writes that a server admits, so other tables always find room
 MAX_GROUP = 64
+_CONCURRENT_READS = 6  # for one table, each with a thread
+_GATHER_SECONDS = 0.01  # so that a burst of appends does not spend all of those on one append each
 
 T = TypeVar("T")
 GroupReplies = dict[WaitingAppend, LoadedTable | OutcomeUnknownError]
@@ -37,8 +39,9 @@ class GroupStages:
 @dataclass
 class _Line:
     length: int = 0
-    reading: asyncio.Lock = field(default_factory=asyncio.Lock)
+    reading: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_CONCURRENT_READS))
     unread: list[WaitingAppend] = field(default_factory=list)
+    reads: "dict[WaitingAppend, asyncio.Future[None]]" = field(default_factory=dict)
     committing: asyncio.Lock = field(default_factory=asyncio.Lock)
     ready: list[WaitingAppend] = field(default_factory=list)
     groups: "dict[WaitingAppend, asyncio.Future[GroupReplies]]" = field(default_factory=dict)
@@ -65,8 +68,10 @@ class CommitQueue:
         async with AsyncExitStack() as stack:
             for line in lines:
                 stack.enter_context(_standing_in(line, stages.append if stages else None))
-            if stages:
+            if stages and lines[0].length > 1:
                 await _read(lines[0], stages)
+            elif stages:
+                lines[0].ready.append(stages.append)
             is_first = await _wait(lines, stack)
             if stages and (reply := await _commit_in_group(lines[0], stages, is_first)):
                 return reply
@@ -83,6 +88,7 @@ def _standing_in(line: _Line, append: WaitingAppend | None) -> Iterator[None]:
     finally:
         line.length -= 1
         if append:
+            line.reads.pop(append, None)
             line.groups.pop(append, None)
             for waiting in (line.unread, line.ready):
                 if append in waiting:
@@ -90,17 +96,20 @@ def _standing_in(line: _Line, append: WaitingAppend | None) -> Iterator[None]:
 
 
 async def _read(line: _Line, stages: GroupStages) -> None:
-    """Returns when the append is ready. Those that are read together become ready together."""
-    if line.length == 1:
-        line.ready.append(stages.append)
-        return
-    line.unread.append(stages.append)
+    """Returns when the append is ready to be committed."""
+    append = stages.append
+    line.unread.append(append)
     async with line.reading:
-        if stages.append in line.unread:
-            members = line.unread[:MAX_GROUP]
-            await stages.read(members)
-            line.ready += [append for append in members if append in line.unread]  # the others have left
-            line.unread = [append for append in line.unread if append not in members]
+        if append in line.unread:
+            await asyncio.sleep(_GATHER_SECONDS)
+        if append in line.unread:
+            members, line.unread = line.unread[:MAX_GROUP], line.unread[MAX_GROUP:]
+            line.reads |= dict.fromkeys(members, read := asyncio.ensure_future(stages.read(members)))
+            await asyncio.shield(read)
+    if append in line.reads:
+        await asyncio.shield(line.reads[append])
+    line.ready.append(append)
+    await asyncio.sleep(0)  # those that were read with it get ready too
 
 
 async def _wait(lines: list[_Line], stack: AsyncExitStack) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 import orjson
 from sqlalchemy import (
@@ -12,6 +13,7 @@ from sqlalchemy import (
     Connection,
     Double,
     Index,
+    LargeBinary,
     Table,
     Text,
     delete,
@@ -22,6 +24,7 @@ from lakepact_catalog.model.records import TableRecord
 from lakepact_common.db.engine import Key, Serial, metadata
 from lakepact_common.db.statements import Statement
 from lakepact_common.json_types import Json
+from lakepact_events.outbox.packing import pack, unpack
 from lakepact_events.types import Change
 
 MAX_CHANGES = 200  # that one row lists
@@ -37,12 +40,13 @@ history = Table(
     Column("action", Text, nullable=False),
     Column("metadata_location", Text, nullable=False),
     Column("rows", BigInteger),
-    Column("changes", JSON, nullable=False),
+    Column("changes", JSON, nullable=False),  # empty if they are packed
+    Column("packed_changes", LargeBinary),
     Index(None, "entry_id", "id"),
 )
 _APPEND = Statement(
-    "INSERT INTO history (entry_id, version, at, actor, action, metadata_location, rows, changes) "
-    "VALUES (:entry_id, :version, :at, :actor, :action, :metadata_location, :rows, :changes)"
+    "INSERT INTO history (entry_id, version, at, actor, action, metadata_location, rows, changes, packed_changes) "
+    "VALUES (:entry_id, :version, :at, :actor, :action, :metadata_location, :rows, '[]', :changes)"
 )
 
 
@@ -78,7 +82,7 @@ def append(
         "action": action,
         "metadata_location": table.metadata_location,
         "rows": rows,
-        "changes": orjson.dumps(listed_changes).decode(),
+        "changes": pack(orjson.dumps(listed_changes)),
     }
     _APPEND.execute(connection, row)
 
@@ -128,6 +132,11 @@ def _select(
     query = select(history).where(history.c.entry_id == table_id, *conditions)
     if before:
         query = query.where(history.c.id < before)
-    return [
-        HistoryRecord(*row) for row in connection.execute(query.order_by(history.c.id.desc()).limit(limit))
-    ]
+    rows = connection.execute(query.order_by(history.c.id.desc()).limit(limit))
+    return [_record(*row) for row in rows]
+
+
+def _record(*row: Any) -> HistoryRecord:
+    *fields, changes, packed = row
+    fields.append(orjson.loads(unpack(packed)) if packed else changes)
+    return HistoryRecord(*fields)

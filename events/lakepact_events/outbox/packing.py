@@ -1,9 +1,9 @@
-"""Compresses an event for the log. Most of a commit's event is field names, which a preset dictionary holds."""
+"""Compresses an event, or its list of changes, for the database. A preset dictionary holds the field names."""
 
 import zlib
 
 _MAX_PACKED_BYTES = 8 << 10  # so that a page of packed events is never much larger than its limit
-_FORMAT = b"\x01"  # a plain event starts with a brace
+_FORMAT = b"\x01"  # no JSON text starts with it
 
 # Stored events depend on these very bytes. Another dictionary needs another value of `_FORMAT`.
 _DICTIONARY = (

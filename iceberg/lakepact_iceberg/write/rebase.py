@@ -118,7 +118,9 @@ class Rebaser:
                 inherited = [entry for entry in inherited if entry.path not in difference.merged]
             files: dict[str, bytes] = {}
             own, row_ids = self._own_entries(table, difference, keeps_merge, files)
-        location = f"{metadata_folder(table)}/snap-{append.snapshot['snapshot-id']}-{uuid.uuid4()}.avro"
+        location = (
+            f"{metadata_folder(table)}/snap-{append.snapshot['snapshot-id']}-{uuid.uuid4()}-rebased.avro"
+        )
         request = append.on_top_of(table, location, row_ids, now_ms)
         header = {
             "snapshot-id": append.snapshot["snapshot-id"],

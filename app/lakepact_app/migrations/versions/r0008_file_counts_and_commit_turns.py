@@ -1,4 +1,4 @@
-"""Stores what checks have counted in files, and which server commits next to a busy table."""
+"""Stores what checks have counted in files, who commits next to a busy table, and compressed history."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -27,3 +27,4 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("commit_turns_pk")),
         sqlite_autoincrement=True,
     )
+    op.add_column("history", sa.Column("packed_changes", sa.LargeBinary()))
