@@ -20,7 +20,7 @@ from tests.support.lakes import Process, field, schema
 from tests.support.races import REBASING
 from tests.support.services import eventually
 
-NAME, BATCH, KILLS = "sales.orders", 3, 25 if LONG else 3
+NAME, BATCH, KILLS = "sales.orders", 3, 25 if LONG else 2
 
 
 @pytest.mark.slow
@@ -42,9 +42,10 @@ def test_no_row_is_lost_or_doubled(postgres, java, tmp_path, version):
             try:
                 write(server.lake, list(range(batch * BATCH, (batch + 1) * BATCH)))
             except (requests.RequestException, CommitFailedException, duckdb.Error, JavaError):
-                time.sleep(0.2)  # it may or may not have landed
+                time.sleep(0.5)  # it may or may not have landed
             else:
                 acknowledged[batch] = write
+                time.sleep(choose.uniform(0, 0.3))  # or the quick engines would leave Java no processor
 
     def progress():
         wanted = Counter(list(acknowledged.values())) + Counter(engines * 2)
@@ -65,6 +66,7 @@ def test_no_row_is_lost_or_doubled(postgres, java, tmp_path, version):
         servers = [stack.enter_context(Process(**settings)) for _ in range(2)]
         lake = servers[0].lake
         lake.create(NAME, schema(field(1, "id")), properties={"format-version": str(version), **REBASING})
+        by_java(lake, [-3, -2, -1])  # its first commit takes seconds
         pool = stack.enter_context(ThreadPoolExecutor(len(engines)))
         stack.callback(stop.set)
         running = [pool.submit(keep_writing, *each) for each in zip(engines, itertools.cycle(servers))]
