@@ -14,6 +14,7 @@ from lakepact_catalog.commit import commit_events, turns
 from lakepact_catalog.commit.turns import Turn
 from lakepact_catalog.rest import commit_queue
 from lakepact_common.errors import ConcurrentModificationError
+from lakepact_iceberg.write.rebase import Rebaser
 from tests.support import orders as fixtures
 from tests.support.identity import secured
 from tests.support.lakes import error, in_thread, ok, violated_rules
@@ -289,6 +290,21 @@ def test_an_append_whose_list_is_damaged_does_not_spoil_its_group(sqlite_server)
     assert "not a valid Avro file" in error(replies[1], 409)
     assert "does not exist" in error(replies[2], 409)
     assert amounts(lake) == [1, 2, 5]
+
+
+def test_an_unexpected_error_in_one_append_does_not_fail_the_others(sqlite_server):
+    lake = sqlite_server
+    create(lake, 1)
+    bodies = [append(lake, 2), append(lake, 3, unlucky="yes"), append(lake, 4)]
+
+    def read_manifest(self, own, append, original=Rebaser._read_manifest):
+        if "unlucky" in append.snapshot["summary"]:
+            raise RuntimeError
+        original(self, own, append)
+
+    with mock.patch.object(Rebaser, "_read_manifest", read_manifest):
+        assert [reply.status_code for reply in together(lake, *bodies)] == [200, 500, 200]
+    assert amounts(lake) == [1, 2, 4]
 
 
 def test_appends_through_two_servers_all_succeed(lake, tmp_path):

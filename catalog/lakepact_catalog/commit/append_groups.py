@@ -5,8 +5,8 @@ event. Only the plain case is handled here. An append that is refused, or needs 
 `CommitPipeline.commit`, which gives it a verdict of its own.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -20,6 +20,7 @@ from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller, check_may_chang
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import idempotency, unverified
 from lakepact_common import threads
+from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.errors import (
     CatalogError,
     ConcurrentModificationError,
@@ -27,7 +28,7 @@ from lakepact_common.errors import (
     OutcomeUnknownError,
 )
 from lakepact_common.iterables import chunks
-from lakepact_common.logs import REQUEST_ID
+from lakepact_common.logs import REQUEST_ID, describe_error, logger
 from lakepact_common.names import Identifier
 from lakepact_iceberg.io.stores import deleted_on_error
 from lakepact_iceberg.metadata import requirements, table_builder
@@ -68,7 +69,7 @@ class AppendGroup:
     def read_ahead(self, appends: Sequence[WaitingAppend]) -> None:
         """Reads the appends' files, which may be done while an earlier group is being committed."""
         context = self._pipeline.context(SYSTEM_CALLER, self.warehouse)
-        with suppress(CatalogError):  # the commit will meet the error again, and report it
+        with _left_to_each_append():
             if found := self._find_table(context):
                 for waiting in self._read(context, *found, appends):
                     waiting.read_by = self._rebaser
@@ -89,29 +90,39 @@ class AppendGroup:
 
     def _attempt(self, appends: Sequence[WaitingAppend]) -> dict[WaitingAppend, GroupOutcome]:
         context = self._pipeline.context(SYSTEM_CALLER, self.warehouse, self._turn)
-        if (found := self._find_table(context)) is None:
-            return {}
-        record, file = found
-        self._turn.give_way()
-        appends = self._read(context, record, file, appends)
-        assert self._rebaser is not None
         accepted: list[tuple[_Member, EnforcementResult]] = []
-        while appends:
-            chain = self._chain(context, record, file, [member for member, _ in accepted], appends)
-            verdicts = self._judge(context, [member for member, _ in accepted], chain)
-            passed = next((index for index, verdict in enumerate(verdicts) if verdict is None), len(chain))
-            accepted += zip(chain, filter(None, verdicts[:passed]), strict=False)
-            # Those behind one that has left were judged with its rows, and are judged again without them.
-            behind = zip(chain[passed:], verdicts[passed:], strict=True)
-            appends = [member.waiting for member, verdict in behind if verdict]
+        with _left_to_each_append():
+            accepted = self._select(context, appends)
         if not accepted:
             return {}
         try:
             results = self._apply(context, accepted)
         except OutcomeUnknownError as error:
             return {member.waiting: error for member, _ in accepted}
+        assert self._rebaser is not None
         self._rebaser.remember(accepted[-1][0].change.after.snapshots[-1]["manifest-list"])
         return {member.waiting: result for (member, _), result in zip(accepted, results, strict=True)}
+
+    def _select(
+        self, context: CommitContext, appends: Sequence[WaitingAppend]
+    ) -> list[tuple[_Member, EnforcementResult]]:
+        """Returns the appends that pass, each on top of the one before it."""
+        if (found := self._find_table(context)) is None:
+            return []
+        record, file = found
+        self._turn.give_way()
+        appends = self._read(context, record, file, appends)
+        accepted: list[tuple[_Member, EnforcementResult]] = []
+        while appends:
+            earlier = [member for member, _ in accepted]
+            chain = self._chain(context, record, file, earlier, appends)
+            verdicts = self._judge(context, earlier, chain)
+            passed = next((index for index, verdict in enumerate(verdicts) if verdict is None), len(chain))
+            accepted += zip(chain, filter(None, verdicts[:passed]), strict=False)
+            # Those behind one that has left were judged with its rows, and are judged again without them.
+            behind = zip(chain[passed:], verdicts[passed:], strict=True)
+            appends = [member.waiting for member, verdict in behind if verdict]
+        return accepted
 
     def _find_table(self, context: CommitContext) -> tuple[TableRecord, MetadataFile] | None:
         """Returns None unless the name is that of a table whose appends are rebased."""
@@ -235,3 +246,14 @@ class AppendGroup:
 
 def _files_of(members: Sequence[_Member]) -> dict[str, bytes]:
     return {location: content for member in members for location, content in member.files.items()}
+
+
+@contextmanager
+def _left_to_each_append() -> Iterator[None]:
+    """An error may be due to one append only. Committed alone, that one meets it again, and the others do not."""
+    try:
+        yield
+    except (ConcurrentModificationError, *DB_UNAVAILABLE):
+        raise
+    except Exception as error:
+        logger.info("appends could not be grouped", cause=describe_error(error))
