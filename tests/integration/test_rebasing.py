@@ -18,6 +18,7 @@ from lakepact_iceberg.write.rebase import Rebaser
 from tests.support import orders as fixtures
 from tests.support.identity import secured
 from tests.support.lakes import error, in_thread, ok, violated_rules
+from tests.support.maintenance import maintain
 from tests.support.orders import NAME, PROMISED, QUARANTINE, amounts, orders, terms
 from tests.support.races import REBASING, held, race
 from tests.support.services import eventually
@@ -81,6 +82,26 @@ def test_without_the_property_a_stale_append_gets_its_conflict(sqlite_server):
     lake = sqlite_server
     fixtures.create(lake, 1)
     assert [reply.status_code for reply in together(lake, append(lake, 2), append(lake, 3))] == [200, 409]
+
+
+@pytest.mark.parametrize("value", ["yes", " true", "1"])
+def test_a_value_that_is_neither_true_nor_false_is_refused(sqlite_server, value):
+    properties = dict.fromkeys(REBASING, value)
+    assert "must be true or false" in error(sqlite_server.try_create(properties=properties), 400)
+    sqlite_server.create(properties=dict.fromkeys(REBASING, "TRUE"))
+    error(sqlite_server.commit([{"action": "set-properties", "updates": properties}]), 400)
+
+
+def test_an_append_is_rebased_over_the_catalogs_own_compaction(sqlite_server):
+    lake = sqlite_server
+    table = create(lake)
+    for amount in range(6):
+        table.append(orders(amount))
+    stale = append(lake, 6)
+    maintain(lake, "compact")
+    assert table.refresh().current_snapshot().summary.operation.value == "replace"
+    ok(send(lake, stale))
+    assert (amounts(lake), len(table.refresh().scan().plan_files())) == (list(range(7)), 2)
 
 
 def test_a_rebased_snapshot_keeps_its_id_its_summary_and_the_branchs_settings(sqlite_server):
@@ -158,6 +179,16 @@ def test_an_append_is_judged_with_the_rows_of_those_before_it(sqlite_server):
     assert [reply.status_code for reply in replies] == [200, 403, 403, 200]
     assert violated_rules(replies[1]) != violated_rules(replies[2])
     assert amounts(lake) == [1, 2, 5]
+
+
+@pytest.mark.filterwarnings("ignore:Delete operation did not match")
+def test_a_key_stops_two_overwrites_that_both_found_nothing_to_delete(sqlite_server):
+    lake = sqlite_server
+    create(lake, 1)
+    lake.apply(PROMISED.replace("integer}", "integer, unique: true}"), sla=terms(uniqueness="commit"))
+    bodies = [prepared(lake, lambda table: table.overwrite(orders(7, first=7), "id = 7")) for _ in range(2)]
+    assert [reply.status_code for reply in together(lake, *bodies)] == [200, 403]
+    assert amounts(lake) == [1, 7]
 
 
 def test_a_rebased_append_has_its_failing_rows_quarantined(sqlite_server):

@@ -13,6 +13,7 @@ from lakepact_catalog.commit import (
     location_checks,
     name_checks,
     quarantine,
+    rebasing,
     rebuilds,
     refusal_events,
 )
@@ -172,6 +173,7 @@ class CommitPipeline:
             if isinstance(change, PendingRename):
                 check_may_change(context.caller, change.new_name)
             name_checks.check(context, change)
+            rebasing.check_property(change)
             *others, own = rebuilds.resolve(context, change)
             accompanying += others + quarantine.follow_rename(context, own[0])
             requested.append(own)

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from lakepact_catalog.commit.context import CommitContext
+from lakepact_catalog.commit.pending import PendingChange, PendingCreate, PendingUpdate
 from lakepact_catalog.model.records import TableRecord
 from lakepact_common import threads
-from lakepact_common.errors import ConflictError
+from lakepact_common.errors import BadRequestError, ConflictError
 from lakepact_iceberg.metadata import requirements
 from lakepact_iceberg.metadata.appends import Append, NotRebasedError
 from lakepact_iceberg.metadata.builder import bool_property
@@ -19,6 +20,17 @@ REBASE_PROPERTY = "lakepact.commit.rebase-appends"
 
 def is_enabled(table: Table) -> bool:
     return bool_property(table.properties, REBASE_PROPERTY)
+
+
+def check_property(change: PendingChange) -> None:
+    """Refuses a new value that would silently mean false."""
+    if (
+        isinstance(change, PendingCreate | PendingUpdate) and not change.action
+    ):  # not if it is restored or registered
+        value = change.after.properties.get(REBASE_PROPERTY, "false")
+        old = change.before.properties.get(REBASE_PROPERTY) if isinstance(change, PendingUpdate) else None
+        if value != old and value.lower() not in ("true", "false"):
+            raise BadRequestError(f"{REBASE_PROPERTY} must be true or false, not {value[:100]!r}")
 
 
 def rebaser_for(context: CommitContext, record: TableRecord, table: Table) -> Rebaser:

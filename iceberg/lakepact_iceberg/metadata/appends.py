@@ -8,7 +8,7 @@ from lakepact_common.json_types import Json
 from lakepact_iceberg.metadata import requirements, updates
 from lakepact_iceberg.metadata.requests import CommitTableRequest
 from lakepact_iceberg.metadata.streaming_jobs import jobs_of
-from lakepact_iceberg.metadata.summaries import TOTAL_FIELDS
+from lakepact_iceberg.metadata.summaries import ENGINE_NAME, TOTAL_FIELDS
 from lakepact_iceberg.metadata.table import Table, summary_count
 
 
@@ -73,7 +73,9 @@ class Append:
             raise NotRebasedError("the schema has changed")
         jobs = set(jobs_of(snapshot))
         for later in self._snapshots_since(table):
-            if (later.get("summary") or {}).get("operation") == "replace":
+            summary = later.get("summary") or {}
+            # Lakepact's own rewrites have been verified to keep the rows, and a busy table needs them often.
+            if summary.get("operation") == "replace" and summary.get("engine-name") != ENGINE_NAME:
                 raise NotRebasedError(f"snapshot {later['snapshot-id']} has replaced files")
             if not jobs.isdisjoint(jobs_of(later)):
                 raise NotRebasedError(f"snapshot {later['snapshot-id']} is from the same streaming job")
@@ -115,6 +117,8 @@ class Append:
             logged = logged[logged.index(self.parent_id) + 1 :]
         ages = {snapshot["snapshot-id"]: age for age, snapshot in enumerate(later)}
         moves = [len(later), *(ages.get(snapshot_id, len(later)) for snapshot_id in logged)]
+        if reached not in (self.parent_id, None) and table.snapshot(reached) is None:
+            raise NotRebasedError("the snapshots that were committed since have begun to expire")
         if reached != self.parent_id or any(new >= old for old, new in pairwise(moves)):
             raise NotRebasedError("the table has been rolled back or replaced")
         return later

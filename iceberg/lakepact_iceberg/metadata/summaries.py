@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 from lakepact_iceberg.metadata.table import Table, summary_count
 
+ENGINE_NAME = "lakepact"  # in the snapshots that the catalog writes itself
+
 # For each total, the field that counts what a snapshot removed from it.
 _REMOVED_FIELDS = {
     "records": "deleted-records",

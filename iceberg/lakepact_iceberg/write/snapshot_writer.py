@@ -22,6 +22,7 @@ from lakepact_iceberg.manifest.manifests import DATA, ContentFile
 from lakepact_iceberg.manifest.partitions import PartitionField
 from lakepact_iceberg.metadata import values
 from lakepact_iceberg.metadata.builder import bool_property
+from lakepact_iceberg.metadata.summaries import ENGINE_NAME
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.write import data_files, pyiceberg_adapter
 from lakepact_iceberg.write.metrics import Metrics
@@ -124,7 +125,7 @@ class SnapshotWriter:
             "timestamp-ms": int(now * 1000),
             "manifest-list": self.write_list(manifests, parent, sequence),
             "schema-id": current.schema["schema-id"],
-            "summary": {key: str(value) for key, value in summary.items()} | {"engine-name": "lakepact"},
+            "summary": {key: str(value) for key, value in summary.items()} | {"engine-name": ENGINE_NAME},
         }
         main = {**current.metadata["refs"].get("main", {"type": "branch"}), "snapshot-id": self.snapshot_id}
         return [
