@@ -65,12 +65,12 @@ def test_another_server_judges_a_tolerance_from_the_stored_counts(database_url, 
         lake = orders_on(first, storage)
         ok(
             lake.commit(
-                prepared_append(lake, NAME, minio, [codes("1")] * 18 + [codes("x")] * 2, per_manifest=1)
+                prepared_append(lake, NAME, minio, [codes("x")] * 2 + [codes("1")] * 18, per_manifest=1)
             )
         )
-        lake.apply(FEW % 4)
+        lake.apply(FEW % 3)  # with no room to spare, it has to count every file
         other = lakes.TestServer(server.url, lake.warehouse)
-        within, beyond = (prepared_append(lake, NAME, minio, [codes(*"x" * count)]) for count in (1, 2))
+        within, beyond = (prepared_append(lake, NAME, minio, [codes(code)]) for code in "1x")
         storage.requests()
         assert violated_rules(other.commit(beyond)) == ["pattern-mismatch"]
         ok(other.commit(within))

@@ -11,6 +11,7 @@ from lakepact_catalog.model import privileges
 from lakepact_catalog.model.privileges import Grant
 from lakepact_catalog.store import audit_log, contracts
 from lakepact_events.outbox import log
+from lakepact_events.outbox.packing import unpack
 from tests.support import identity
 from tests.support.lakes import contract, error, ok, without
 from tests.support.services import eventually
@@ -120,6 +121,10 @@ def test_a_name_that_was_reused_before_the_upgrade_carries_no_rights(serve, evid
             )
         if evidence == "events":
             connection.execute(delete(audit_log.audit))
+            for row in connection.execute(select(log.events)).all():  # revision 0002 stored them plain
+                connection.execute(
+                    update(log.events).where(log.events.c.id == row.id).values(body=unpack(row.body))
+                )
         else:
             kept = connection.execute(select(log.events)).mappings().all()
             connection.execute(delete(log.events))
