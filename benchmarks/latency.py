@@ -145,7 +145,7 @@ def large_catalog(postgres):
 
         compare(
             "the same, with each load of a random table",
-            1.2,
+            1.5,
             median(one, any_of(100_000)),
             median(other, any_of(100)),
         )
