@@ -64,23 +64,16 @@ def records(store: FileReader, path: str) -> Iterator[tuple[Json, Json]]:
 
 def with_valid_schema(content: bytes) -> bytes:
     """Returns a file that PyIceberg has written, with a schema that any Avro reader accepts."""
-    from fastavro import schemaless_reader, schemaless_writer
-
-    source, output = io.BytesIO(content), io.BytesIO()
-    _, header_schema = _parse_schema(_HEADER)
-    header: Any = schemaless_reader(source, header_schema)
+    source = io.BytesIO(content)
+    header = _read_header(source)
     schema, _ = _parse_schema(header["meta"]["avro.schema"])
     header["meta"]["avro.schema"] = orjson.dumps(_with_unique_names(schema, Counter()))
-    schemaless_writer(output, header_schema, header)
-    return output.getvalue() + source.read()
+    return encode(_HEADER, header) + source.read()
 
 
 def header(content: bytes) -> dict[str, bytes]:
     """Returns the metadata of a file that `records` has read."""
-    from fastavro import schemaless_reader
-
-    fields: Any = schemaless_reader(io.BytesIO(content), _parse_schema(_HEADER)[1])
-    return dict(fields["meta"])
+    return dict(_read_header(io.BytesIO(content))["meta"])
 
 
 def encode(schema: bytes, record: Json) -> bytes:
@@ -103,11 +96,17 @@ def container(metadata: dict[str, bytes], encoded: Sequence[bytes]) -> bytes:
     return b"".join(pieces)
 
 
+def _read_header(stream: io.BytesIO) -> Any:
+    from fastavro import schemaless_reader
+
+    return schemaless_reader(stream, _parse_schema(_HEADER)[1])
+
+
 def _decode(content: bytes) -> Iterator[tuple[Json, Json]]:
     from fastavro import schemaless_reader
 
     stream = io.BytesIO(content)
-    header: Any = schemaless_reader(stream, _parse_schema(_HEADER)[1])
+    header = _read_header(stream)
     if header["magic"] != b"Obj\x01":
         raise ValueError("not a container file")
     schema, record_schema = _parse_schema(header["meta"]["avro.schema"])

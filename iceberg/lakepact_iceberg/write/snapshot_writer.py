@@ -21,7 +21,9 @@ from lakepact_iceberg.manifest import avro, partitions
 from lakepact_iceberg.manifest.manifests import DATA, ContentFile
 from lakepact_iceberg.manifest.partitions import PartitionField
 from lakepact_iceberg.metadata import values
+from lakepact_iceberg.metadata.appends import next_sequence_number
 from lakepact_iceberg.metadata.builder import bool_property
+from lakepact_iceberg.metadata.metadata_file import metadata_folder
 from lakepact_iceberg.metadata.summaries import ENGINE_NAME
 from lakepact_iceberg.metadata.table import Table
 from lakepact_iceberg.write import data_files, pyiceberg_adapter
@@ -117,7 +119,7 @@ class SnapshotWriter:
     ) -> list[Json]:
         """Writes the manifest list, and returns the updates that make it the `main` snapshot of `current`."""
         parent = current.main_id
-        sequence = current.metadata.get("last-sequence-number", 0) + 1
+        sequence = next_sequence_number(current)
         snapshot = {
             "snapshot-id": self.snapshot_id,
             **({"parent-snapshot-id": parent} if parent else {}),
@@ -169,10 +171,7 @@ class SnapshotWriter:
         ).new_data_location(name)
 
     def _metadata_file(self, prefix: str = "") -> "_Output":
-        directory = self.table.properties.get(
-            "write.metadata.path", f"{self.table.metadata['location']}/metadata"
-        )
-        self.written.append(f"{directory.rstrip('/')}/{prefix}{uuid.uuid4()}.avro")
+        self.written.append(f"{metadata_folder(self.table)}/{prefix}{uuid.uuid4()}.avro")
         return _Output(self._store, self.written[-1])
 
 
