@@ -149,6 +149,9 @@ class _Fetch:
             return self._future.result()
         except BadRequestError:  # it may only be larger than its writer says
             return None
+        except Exception:
+            self.release()  # the future holds the error, whose traceback would keep the loop and its memory alive
+            raise
 
     def release(self) -> None:
         if future := self._future:

@@ -1,3 +1,4 @@
+import gc
 import io
 import threading
 from types import SimpleNamespace
@@ -38,8 +39,14 @@ def contents(store, listed):
 
 @pytest.fixture(autouse=True)
 def nothing_stays_reserved():
-    yield
-    eventually(lambda: read_ahead.memory.reserved == 0)
+    """The memory must come back by itself, and not only when the garbage collector next runs."""
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+        eventually(lambda: read_ahead.memory.reserved == 0, seconds=10)
+    finally:
+        gc.enable()
 
 
 def test_files_are_fetched_at_the_same_time_and_read_in_order():
