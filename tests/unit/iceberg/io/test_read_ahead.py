@@ -83,3 +83,18 @@ def test_an_error_is_raised_only_when_the_loop_reaches_it():
         assert [next(loop), next(loop)] == ["file 0", "file 1"]
         with pytest.raises(error):
             next(loop)
+
+
+def test_a_fetch_that_fails_gives_back_the_memory_of_the_whole_loop():
+    has_failed = threading.Event()
+
+    def lose_one(location):
+        if location == "file 1":
+            has_failed.set()
+            raise MissingFileError(location)
+
+    loop = contents(Remote(lose_one), files(9))
+    assert next(loop) == "file 0"
+    assert has_failed.wait(20)
+    with pytest.raises(MissingFileError):
+        next(loop)
