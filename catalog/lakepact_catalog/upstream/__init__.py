@@ -1,0 +1,1 @@
+"""Clients for the catalogs that a warehouse can stand in front of."""
