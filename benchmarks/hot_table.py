@@ -13,7 +13,7 @@ from pyiceberg.exceptions import CommitFailedException
 from benchmarks import sides
 from benchmarks.appenders import HotTable
 from benchmarks.load import Table, drive
-from tests.support import orders
+from tests.support import orders, rest_catalogs
 from tests.support.races import REBASING
 from tests.support.services import DelayedStorage, Minio
 
@@ -52,7 +52,10 @@ def pyiceberg_writers(lake, storage):
 
 def append_rates(postgres, lake, storage):
     """A catalog that does not rebase does best with one writer, so it is measured that way too."""
-    with sides.reference(postgres, storage) as reference, sides.nessie(postgres, storage) as nessie:
+    with (
+        rest_catalogs.reference(postgres, storage) as reference,
+        rest_catalogs.nessie(postgres, storage) as nessie,
+    ):
         ours = (f"{lake.url}/catalog", storage, lake.token, lake.warehouse)
         others = {
             "no rebasing": ours,

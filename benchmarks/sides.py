@@ -2,7 +2,6 @@
 
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 import uuid
@@ -12,9 +11,7 @@ from pathlib import Path
 from benchmarks.load import COLUMNS, CONNECTIONS, Table
 from tests.support.buckets import warehouse_on
 from tests.support.lakes import Process, TestServer, command, ok
-from tests.support.services import ROOT, Program, classpath, free_port
-
-_NO_AWS = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_REGION": "us-east-1"}
+from tests.support.services import ROOT, Program
 
 
 def spread(ratios, digits=2):
@@ -77,67 +74,6 @@ def contracted(servers, snapshots, count=CONNECTIONS, columns=COLUMNS):
         tables.append(table := Table(f"{lake.url}/catalog", snapshots, lake.token, columns))
         lake.apply(promised(columns), f"bench.{table.name}", id=table.name)
     return tables
-
-
-def reference(postgres, storage=None):
-    server, jars = Program(), classpath("iceberg")
-    warehouse = [server.folder / "warehouse"]
-    if storage:
-        jars += f":{classpath('aws')}"
-        options = storage.options | {
-            "io-impl": "org.apache.iceberg.aws.s3.S3FileIO",
-            "s3.path-style-access": "true",
-        }
-        warehouse = [f"{storage.location}/reference", *(f"{key}={value}" for key, value in options.items())]
-        server.environment = _NO_AWS
-    subprocess.run(
-        ["javac", "-proc:none", "-cp", jars, "-d", server.folder, ROOT / "benchmarks/Reference.java"],
-        check=True,
-    )
-    database = "jdbc:sqlite:catalog.db?journal_mode=WAL&synchronous=FULL"
-    if postgres:
-        database = f"jdbc:{postgres.database().replace('postgres@', '')}?user=postgres"
-    server.command = [
-        "java",
-        "-cp",
-        f"{jars}:.",
-        "org.apache.iceberg.rest.Reference",
-        server.port,
-        database,
-        *warehouse,
-    ]
-    server.url = f"http://127.0.0.1:{server.port}"
-    return server
-
-
-def nessie(postgres, storage):
-    """Nessie needs a newer Java than the other peers: set NESSIE_JAVA if it is not under /usr/lib/jvm."""
-    server, s3 = Program(), "nessie.catalog.service.s3.default-options"
-    (jar,) = Path(classpath("nessie")).parent.glob("*.jar")
-    java = os.environ.get("NESSIE_JAVA") or max(Path("/usr/lib/jvm").glob("*-2[1-9]-*/bin/java"))
-    settings = {
-        "quarkus.http.host": "127.0.0.1",
-        "quarkus.http.port": server.port,
-        "quarkus.http.access-log.enabled": "false",
-        "quarkus.management.host": "127.0.0.1",
-        "quarkus.management.port": free_port(),
-        "quarkus.otel.sdk.disabled": "true",
-        "quarkus.datasource.postgresql.jdbc.url": f"jdbc:{postgres.database().replace('postgres@', '')}",
-        "quarkus.datasource.postgresql.username": "postgres",
-        "nessie.version.store.type": "JDBC2",
-        "nessie.version.store.persist.jdbc.datasource": "postgresql",
-        "nessie.catalog.default-warehouse": "lake",
-        "nessie.catalog.warehouses.lake.location": f"{storage.location}/nessie",
-        f"{s3}.endpoint": storage.url,
-        f"{s3}.region": storage.options["s3.region"],
-        f"{s3}.path-style-access": "true",
-        f"{s3}.access-key": "urn:nessie-secret:quarkus:minio",
-        "minio.name": storage.options["s3.access-key-id"],
-        "minio.secret": storage.options["s3.secret-access-key"],
-    }
-    server.command = [java, *(f"-D{key}={value}" for key, value in settings.items()), "-jar", jar]
-    server.environment, server.url = _NO_AWS, f"http://127.0.0.1:{server.port}/iceberg"
-    return server
 
 
 def bucket_of(server, storage):

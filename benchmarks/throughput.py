@@ -9,6 +9,7 @@ import httpx
 
 from benchmarks import sides
 from benchmarks.load import CONNECTIONS, Table, rate
+from tests.support import rest_catalogs
 
 ROUNDS, SECONDS, WARM_UP = 5, 1.5, 8
 
@@ -41,7 +42,8 @@ def run(postgres):
     for name, database, processes in (("SQLite", None, 1), ("PostgreSQL", postgres, 2)):
         with ExitStack() as stack:
             ours = stack.enter_context(sides.ours(database and database.database(), processes))
-            theirs, plain = stack.enter_context(sides.reference(database)), database and database.database()
+            theirs = stack.enter_context(rest_catalogs.reference(database))
+            plain = database and database.database()
             bare = [stack.enter_context(sides.bare(plain)) for _ in range(processes)]
             for snapshots in (100, 1000):
                 own = sides.contracted(ours, snapshots)

@@ -1,5 +1,5 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Nessie, a catalog that the benchmarks compare with. It needs Java 21 or later. -->
+<!-- Nessie, a catalog that the tests use and the benchmarks compare with. It needs Java 21 or later. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>lakepact.tests</groupId>

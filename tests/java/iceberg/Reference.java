@@ -9,6 +9,8 @@ import org.apache.iceberg.Files;
 import org.apache.iceberg.io.FileIO;
 import org.apache.iceberg.io.InputFile;
 import org.apache.iceberg.io.OutputFile;
+import org.apache.iceberg.io.PositionOutputStream;
+import org.apache.iceberg.io.SeekableInputStream;
 import org.eclipse.jetty.ee10.servlet.ServletContextHandler;
 import org.eclipse.jetty.ee10.servlet.ServletHolder;
 import org.eclipse.jetty.server.Server;
@@ -18,15 +20,48 @@ public class Reference {
   /** Hadoop's local file system starts a chmod process for each file, which would flatter us. */
   public static class PlainFiles implements FileIO {
     public InputFile newInputFile(String path) {
-      return Files.localInput(path);
+      return new NamedInput(path, Files.localInput(file(path)));
     }
 
     public OutputFile newOutputFile(String path) {
-      return Files.localOutput(path);
+      return new NamedOutput(path, Files.localOutput(file(path)));
     }
 
     public void deleteFile(String path) {
-      new File(path).delete();
+      file(path).delete();
+    }
+
+    private static File file(String location) {
+      return new File(location.replaceFirst("^file:", ""));
+    }
+  }
+
+  /** Iceberg's local files report their path, which would drop the scheme from a location. */
+  record NamedInput(String location, InputFile file) implements InputFile {
+    public long getLength() {
+      return file.getLength();
+    }
+
+    public SeekableInputStream newStream() {
+      return file.newStream();
+    }
+
+    public boolean exists() {
+      return file.exists();
+    }
+  }
+
+  record NamedOutput(String location, OutputFile file) implements OutputFile {
+    public PositionOutputStream create() {
+      return file.create();
+    }
+
+    public PositionOutputStream createOrOverwrite() {
+      return file.createOrOverwrite();
+    }
+
+    public InputFile toInputFile() {
+      return new NamedInput(location, file.toInputFile());
     }
   }
 
