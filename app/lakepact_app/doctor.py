@@ -114,7 +114,8 @@ def _check_issuer(issuer: Issuer) -> str:
 
 def _check_warehouse(warehouse: Warehouse) -> str:
     warehouse_storage.probe(warehouse)
-    return "passes a write, a read and a delete"
+    where = f" in each of its {len(warehouse.roots)} locations" if len(warehouse.roots) > 1 else ""
+    return f"passes a write, a read and a delete{where}"
 
 
 async def _check_broker(url: BrokerUrl | None) -> str:

@@ -11,9 +11,12 @@ from typing import Any, Literal
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import NoSuchNamespaceError
+from pyiceberg.table import Table
 
 from lakepact.client import Client
 from lakepact.errors import LakepactError, Unreachable
+from lakepact_app.import_roots import ImportRoots
+from lakepact_catalog.store.reservations import PATH_PROPERTIES
 from lakepact_common.names import Identifier, format_name
 
 _THREADS = 4
@@ -38,9 +41,10 @@ class ImportOutcome:
 
 
 class Importer:
-    def __init__(self, source: Catalog, client: Client, dry_run: bool) -> None:
+    def __init__(self, source: Catalog, client: Client, roots: ImportRoots, dry_run: bool) -> None:
         self._source = source
         self._client = client
+        self._roots = roots
         self._dry_run = dry_run
         self.listing_failures: list[ImportOutcome] = []
 
@@ -117,19 +121,24 @@ class Importer:
                 raise LakepactError(
                     "The table has changed both here and in the source, so it was not updated."
                 )
-        if self._dry_run:
-            body = {"metadata_location": source.metadata_location}
-            self._client.within("POST", "registrations", "check", body=body)
-        self._post(
-            namespace,
-            "register",
-            body={
-                "name": name[-1],
-                "metadata-location": source.metadata_location,
-                "overwrite": bool(existing),
-            },
-        )
+        body = {"name": name[-1], "metadata-location": source.metadata_location, "overwrite": bool(existing)}
+        try:
+            if self._dry_run:
+                self._check_registration(source)
+            self._post(namespace, "register", body=body)
+        except LakepactError as error:
+            if error.status == 400 and (advice := self._roots.advice(_locations(source))):
+                raise LakepactError(f"{error}. {advice}") from None
+            raise
         return "updated" if existing else "created"
+
+    def _check_registration(self, table: Table) -> None:
+        """The server cannot read under a root that a dry run has not added, so such a table is checked here."""
+        if not self._roots.any_is_new(_locations(table)):
+            body = {"metadata_location": table.metadata_location}
+            self._client.within("POST", "registrations", "check", body=body)
+        elif self._roots.advice(_locations(table)):
+            raise LakepactError("Some of its files are outside the warehouse", 400)
 
     def _is_unchanged_since_import(self, name: Identifier) -> bool:
         latest = self._client.tables.history(format_name(name), limit=1)
@@ -183,7 +192,12 @@ class Importer:
             self._client.iceberg("POST", "namespaces", *parts, body=body)
 
 
+def _locations(table: Table) -> list[str]:
+    paths = [table.properties[key] for key in PATH_PROPERTIES if key in table.properties]
+    return [table.location(), *paths, table.metadata_location.rpartition("/")[0]]
+
+
 def _failure(item: ImportItem, error: Exception) -> ImportOutcome:
-    message = str(error).partition("\n")[0][:500]
+    message = str(error).partition("\n")[0][:1000]
     reason = message if isinstance(error, LakepactError) else f"{type(error).__name__}: {message}"
     return ImportOutcome(item.kind, format_name(item.name), "failed", reason)

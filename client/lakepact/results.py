@@ -458,6 +458,8 @@ class WarehouseInfo:
     region: str | None
     options: dict[str, str]
     """The storage options, without secrets. Only administrators see them."""
+    extra_locations: list[str] = field(default_factory=list)
+    """The other locations that its tables may lie under."""
 
 
 @dataclass(frozen=True, kw_only=True)

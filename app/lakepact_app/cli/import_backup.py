@@ -38,6 +38,14 @@ def import_(
         list[str] | None,
         typer.Option("--namespace", "-n", help="Import only this namespace; may be repeated."),
     ] = None,
+    roots: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--root",
+            metavar="LOCATION",
+            help="First add this location to the warehouse, for the tables under it; may be repeated.",
+        ),
+    ] = None,
     dry_run: DryRun = False,
     warehouse: Warehouse = "default",
     as_json: AsJson = False,
@@ -50,14 +58,15 @@ def import_(
     from rich.console import Console
     from rich.progress import track
 
+    from lakepact_app.import_roots import ImportRoots
     from lakepact_app.importer import Importer
     from lakepact_common.names import parse_name
 
     client = output.client(warehouse)
     catalog_properties = output.parse_pairs(properties, "--property")
-    client.warehouses.get(warehouse)  # fails early if the server or the warehouse is missing
+    import_roots = ImportRoots(client.warehouses.get(warehouse), roots or ())
     try:
-        importer = Importer(load_catalog(source, **catalog_properties), client, dry_run)
+        importer = Importer(load_catalog(source, **catalog_properties), client, import_roots, dry_run)
         items = importer.list_items([parse_name(namespace) for namespace in namespaces or ()])
     except Exception as error:  # each kind of catalog has its own exceptions
         message = str(error).partition("\n")[0][:300]
@@ -65,6 +74,10 @@ def import_(
             if key != "type" and len(value) > 3:  # any of them may be a secret
                 message = message.replace(value, "***")
         raise Failure(f"The catalog {source} cannot be listed. {type(error).__name__}: {message}") from None
+    import_roots.add_new(client, dry_run)
+    if not as_json:
+        for root in import_roots.new:
+            echo(f"{'would add' if dry_run else 'added'}: root {root}.")
     progress = track(
         importer.run(items),
         "Importing",
@@ -77,7 +90,14 @@ def import_(
         outcome.result for outcome in outcomes if outcome.kind != "namespace" or outcome.result == "failed"
     )
     if as_json:
-        output.dump({"dry_run": dry_run, "counts": counts, "items": list(map(asdict, outcomes))})
+        output.dump(
+            {
+                "dry_run": dry_run,
+                "counts": counts,
+                "items": list(map(asdict, outcomes)),
+                "added_roots": import_roots.new,
+            }
+        )
     else:
         _print_outcomes(outcomes, counts, dry_run)
     raise typer.Exit(1 if counts["failed"] else 0)

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from lakepact_app.cli import output
-from lakepact_app.cli.output import AsJson, Yes, echo
+from lakepact_app.cli.output import AsJson, Failure, Yes, echo
 
 Options = Annotated[
     list[str] | None,
@@ -22,8 +22,11 @@ projects = output.group("Manage projects, which group warehouses.")
 def create(
     name: str,
     location: Annotated[
-        str,
-        typer.Option(help="file:///PATH, s3://BUCKET/PATH, gs://BUCKET/PATH or abfss://CONTAINER@HOST/PATH."),
+        list[str],
+        typer.Option(
+            help="file:///PATH, s3://BUCKET/PATH, gs://BUCKET/PATH or abfss://CONTAINER@HOST/PATH. "
+            "May be repeated; the first is the main location, where new tables go."
+        ),
     ],
     project: Annotated[str, typer.Option(help="The project to create it in.")] = "default",
     options: Options = None,
@@ -35,9 +38,9 @@ def create(
     """Create a warehouse. The server first tests its storage with a write, a read and a delete."""
     body = {
         "name": name,
-        "location": location,
+        "location": location[0],
         "project": project,
-        "options": output.parse_pairs(options, "--option"),
+        "options": _with_extra_locations(output.parse_pairs(options, "--option"), location[1:]),
     }
     client = output.client()
     warehouses = client.call("GET", "warehouses")["warehouses"] if if_missing else []
@@ -45,6 +48,16 @@ def create(
         (warehouse for warehouse in warehouses if warehouse["name"].lower() == name.lower()), None
     )
     output.record(existing or client.call("POST", "warehouses", body=body), as_json)
+
+
+def _with_extra_locations(options: dict[str, str], extra: list[str]) -> dict[str, str]:
+    if not extra:
+        return options
+    if "extra-locations" in options:
+        raise Failure("Repeat --location or set the option extra-locations, but not both.")
+    if any("," in location for location in extra):
+        raise Failure("An extra location cannot hold a comma. Give --location once for each.")
+    return options | {"extra-locations": ",".join(extra)}
 
 
 @app.command("list")

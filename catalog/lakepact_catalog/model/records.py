@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from lakepact_catalog.model import warehouse_roots
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Securable
 from lakepact_common.json_types import Json
@@ -27,6 +28,11 @@ class Warehouse:
     store: stores.FileStore
     decrypted_options: Callable[[], Mapping[str, str]]  # the options, with their secrets decrypted
     securable: Securable
+
+    @property
+    def roots(self) -> tuple[str, ...]:
+        """The locations that its tables may lie under. The main location comes first."""
+        return warehouse_roots.of(self.location, self.options)
 
     @property
     def region(self) -> str | None:

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
-from lakepact_catalog.model import privileges
+from lakepact_catalog.model import privileges, warehouse_roots
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import SERVER
 from lakepact_catalog.model.records import DEFAULT_PROJECT, DEFAULT_WAREHOUSE, Warehouse
 from lakepact_catalog.storage import storage_options, warehouse_storage
-from lakepact_catalog.store import name_reuses, policies, warehouses
+from lakepact_catalog.store import name_reuses, policies, reservations, warehouses
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import (
@@ -60,6 +60,8 @@ class WarehouseView(ResponseModel):
     name: str
     project: str
     location: str
+    extra_locations: list[str]
+    """The other locations that its tables may lie under."""
     region: str | None
     options: dict[str, str]
     """Only administrators see these."""
@@ -101,16 +103,15 @@ class WarehouseService:
             )
         options = storage_options.validate_and_encrypt(request.location, request.options, self.cipher)
         _check_name(request.project)
+        roots = warehouse_roots.of(request.location, options)
         with self.log.database.read() as connection:
-            warehouses.check_available(connection, request.name, request.project, request.location)
-        location = warehouse_storage.prepare(request.location)
+            warehouses.check_available(connection, request.name, request.project, roots)
+        location, *_ = [warehouse_storage.prepare(root) for root in roots]
         warehouse = self.store.build(str(uuid.uuid4()), request.name, request.project, location, options)
         warehouse_storage.probe(warehouse)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
-            warehouses.check_available(
-                transaction.connection, request.name, request.project, request.location
-            )
+            warehouses.check_available(transaction.connection, request.name, request.project, roots)
             warehouses.add(transaction.connection, warehouse)
             name_reuses.mark(transaction.connection, warehouse.securable, self.log.clock())
             _emit(transaction, "created", caller, warehouse)
@@ -146,6 +147,7 @@ class WarehouseService:
         warehouse = self.resolver.warehouse(caller, name)
         self.access.require(caller.principal, "own", warehouse.securable)
         with self.log.transaction() as transaction:
+            warehouses.lock_all(transaction.connection)
             warehouses.lock(transaction.connection, warehouse)
             policies.check_unprotected(transaction.connection, warehouse.securable)
             warehouses.remove(transaction.connection, warehouse)
@@ -198,9 +200,19 @@ class WarehouseService:
             raise BadRequestError(
                 f"Warehouse {old.name} stays in region {old.region}: promises may rest on that"
             )
-        warehouse_storage.probe(new)
+        added = [root for root in new.roots if root not in old.roots]
+        with self.log.database.read() as connection:
+            warehouses.check_roots_free(connection, old.name, added)
+        for root in added:
+            warehouse_storage.prepare(root)
+        warehouse_storage.probe(
+            new, added if changes.keys() == {warehouse_roots.EXTRA_LOCATIONS} else new.roots
+        )
         with self.log.transaction() as transaction:
+            warehouses.lock_all(transaction.connection)
             warehouses.replace_options(transaction.connection, old, new)
+            warehouses.check_roots_free(transaction.connection, old.name, added)
+            reservations.check_none_stranded(transaction.connection, old, new)
             _emit(transaction, "updated", caller, new)
         self.store.invalidate(old.name)
         return new
@@ -214,6 +226,7 @@ class WarehouseService:
             name=warehouse.name,
             project=warehouse.project,
             location=warehouse.location,
+            extra_locations=list(warehouse.roots[1:]),
             region=warehouse.region,
             options=options if self.access.allows(caller.principal, "own", SERVER) else {},
         )

@@ -46,18 +46,14 @@ def sign(request: SignRequest, options: Mapping[str, str], table_locations: Coll
     from botocore.auth import S3SigV4Auth
     from botocore.awsrequest import AWSRequest
 
-    bucket = next(iter(table_locations)).split("/")[2]
+    buckets = sorted({location.split("/")[2] for location in table_locations})
     headers = {name.lower(): ",".join(values) for name, values in request.headers.items()}
     for name in headers:
         if name.startswith("x-amz-") and not _ALLOWED_HEADERS.fullmatch(name):
-            raise AccessDeniedError(f"A request with the header {name[:100]} is not signed", bucket)
-    try:
-        inside = _is_within(f"s3://{bucket}/{_requested_key(request, bucket, options)}", table_locations)
-    except (ValueError, BadRequestError):
-        inside = False
-    if not inside:
+            raise AccessDeniedError(f"A request with the header {name[:100]} is not signed", buckets[0])
+    if not any(_stays_within(request, bucket, options, table_locations) for bucket in buckets):
         raise AccessDeniedError(
-            "The request is not for a file within the table's locations, so it is not signed", bucket
+            "The request is not for a file within the table's locations, so it is not signed", buckets[0]
         )
 
     class Signer(S3SigV4Auth):  # type: ignore[misc]
@@ -102,6 +98,15 @@ def takes_unsigned_headers(options: Mapping[str, str], file: str) -> bool:
         )
     except httpx.HTTPError as error:
         raise UnavailableError(f"The storage does not respond ({type(error).__name__})") from None
+
+
+def _stays_within(
+    request: SignRequest, bucket: str, options: Mapping[str, str], table_locations: Collection[str]
+) -> bool:
+    try:
+        return _is_within(f"s3://{bucket}/{_requested_key(request, bucket, options)}", table_locations)
+    except (ValueError, BadRequestError):
+        return False
 
 
 def _requested_key(request: SignRequest, bucket: str, options: Mapping[str, str]) -> str:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
+from lakepact_catalog.model.warehouse_roots import EXTRA_LOCATIONS, normalize_option
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import BadRequestError
 from lakepact_iceberg.io import locations, stores
@@ -13,6 +14,8 @@ def validate_and_encrypt(location: str, options: Mapping[str, str], cipher: Secr
     family = stores.FAMILIES[locations.normalize(location).partition(":")[0]]
     for name, value in options.items():
         _validate(family, name, value)
+    if EXTRA_LOCATIONS in options:
+        options = {**options, EXTRA_LOCATIONS: normalize_option(location, options[EXTRA_LOCATIONS])}
     return {
         name: cipher.encrypt_or_reference(value) if name in stores.SECRET else value
         for name, value in options.items()
@@ -35,7 +38,7 @@ def _validate(family: str, name: str, value: str) -> None:
     ]
     if allowed:  # an object store, and not a local directory
         allowed += [stores.OWN_IDENTITY, "delegation"]
-    allowed.append("region")
+    allowed += ["region", EXTRA_LOCATIONS]
     if name not in allowed:
         raise BadRequestError(
             f"{name[:100]!r} is not an option of this storage. It takes: {', '.join(allowed)}"

@@ -33,7 +33,7 @@ def check_location(location: str) -> None:
 
 
 def vend(options: Options, locations: Sequence[str], write: bool, actor: str) -> list[Json]:
-    """Returns the spec's `storage-credentials`. The locations are in normal form, and in one bucket."""
+    """Returns the spec's `storage-credentials`. The locations are in normal form, and on one kind of storage."""
     for location in locations:
         check_location(location)
     vendors: dict[str, Callable[..., list[dict[str, str]]]] = {"s3": _s3, "abfss": _adls, "gs": _gcs}
@@ -44,17 +44,18 @@ def vend(options: Options, locations: Sequence[str], write: bool, actor: str) ->
 
 
 def s3_policy(locations: Sequence[str], write: bool, partition: str = "aws") -> Json:
-    bucket = f"arn:{partition}:s3:::{locations[0].split('/')[2]}"
-    keys = list(map(_key, locations))
     actions = ["s3:GetObject"]
     if write:
         actions += ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
-    within = {"StringLike": {"s3:prefix": [f"{key}/*" for key in keys]}}
-    statements = [
-        {"Effect": "Allow", "Action": actions, "Resource": [f"{bucket}/{key}/*" for key in keys]},
-        {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket], "Condition": within},
-        {"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
-    ]
+    statements: list[Json] = []
+    for name, keys in _keys_by_bucket(locations).items():
+        bucket = f"arn:{partition}:s3:::{name}"
+        within = {"StringLike": {"s3:prefix": [f"{key}/*" for key in keys]}}
+        statements += [
+            {"Effect": "Allow", "Action": actions, "Resource": [f"{bucket}/{key}/*" for key in keys]},
+            {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket], "Condition": within},
+            {"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
+        ]
     return {"Version": "2012-10-17", "Statement": statements}
 
 
@@ -122,13 +123,14 @@ def _adls(options: Options, locations: Sequence[str], write: bool, actor: str) -
 
     if "adls.account-key" not in options:
         raise BadRequestError("Credentials for ADLS are made from adls.account-key")
-    container, _, host = locations[0].split("/")[2].partition("@")
+    host = _bucket(locations[0]).partition("@")[2]
     account = options.get("adls.account-name", host.partition(".")[0])
     key = options["adls.account-key"]
     permission = "racwdl" if write else "rl"
     expires = time.time() + LIFETIME_SECONDS
     configs = []
     for location in locations:
+        container = _bucket(location).partition("@")[0]
         sas = generate_directory_sas(
             account, container, _key(location), key, permission, datetime.fromtimestamp(expires, UTC)
         )
@@ -144,23 +146,13 @@ def _gcs(options: Options, locations: Sequence[str], write: bool, actor: str) ->
 
     The exchange is one POST here, because google-auth's `downscoped` cannot be given `gcs.sts-endpoint`.
     """
-    bucket = f"projects/_/buckets/{locations[0].split('/')[2]}"
-    listed = "api.getAttribute('storage.googleapis.com/objectListPrefix', '')"
-    conditions = (
-        f"resource.name.startsWith('{bucket}/objects/{key}/') || {listed}.startsWith('{key}/')"
-        for key in map(_key, locations)
-    )
-    rule = {
-        "availableResource": f"//storage.googleapis.com/{bucket}",
-        "availablePermissions": [f"inRole:roles/storage.{'objectUser' if write else 'objectViewer'}"],
-        "availabilityCondition": {"expression": " || ".join(conditions)},
-    }
+    rules = [_gcs_rule(bucket, keys, write) for bucket, keys in _keys_by_bucket(locations).items()]
     form = {
         "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
         "subject_token_type": _ACCESS_TOKEN,
         "requested_token_type": _ACCESS_TOKEN,
         "subject_token": options.get("gcs.oauth2.token") or _service_account_token(options),
-        "options": orjson.dumps({"accessBoundary": {"accessBoundaryRules": [rule]}}).decode(),
+        "options": orjson.dumps({"accessBoundary": {"accessBoundaryRules": rules}}).decode(),
     }
     try:
         response = httpx.post(options.get("gcs.sts-endpoint", _GOOGLE_STS), data=form, timeout=5)
@@ -170,6 +162,20 @@ def _gcs(options: Options, locations: Sequence[str], write: bool, actor: str) ->
     expires = int((time.time() + reply.get("expires_in", LIFETIME_SECONDS)) * 1000)
     config = {"gcs.oauth2.token": reply["access_token"], "gcs.oauth2.token-expires-at": str(expires)}
     return [config] * len(locations)
+
+
+def _gcs_rule(bucket_name: str, keys: Sequence[str], write: bool) -> Json:
+    bucket = f"projects/_/buckets/{bucket_name}"
+    listed = "api.getAttribute('storage.googleapis.com/objectListPrefix', '')"
+    conditions = (
+        f"resource.name.startsWith('{bucket}/objects/{key}/') || {listed}.startsWith('{key}/')"
+        for key in keys
+    )
+    return {
+        "availableResource": f"//storage.googleapis.com/{bucket}",
+        "availablePermissions": [f"inRole:roles/storage.{'objectUser' if write else 'objectViewer'}"],
+        "availabilityCondition": {"expression": " || ".join(conditions)},
+    }
 
 
 def _service_account_token(options: Options) -> str:
@@ -195,6 +201,17 @@ def _service_account_token(options: Options) -> str:
 
 def _google_unavailable(error: Exception) -> UnavailableError:
     return UnavailableError(f"Google's token service gave no credentials ({type(error).__name__})")
+
+
+def _keys_by_bucket(locations: Sequence[str]) -> dict[str, list[str]]:
+    keys: dict[str, list[str]] = {}
+    for location in locations:
+        keys.setdefault(_bucket(location), []).append(_key(location))
+    return keys
+
+
+def _bucket(location: str) -> str:
+    return location.split("/")[2]
 
 
 def _key(location: str) -> str:

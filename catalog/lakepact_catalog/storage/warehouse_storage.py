@@ -1,7 +1,7 @@
 """Connects to a warehouse's storage, and checks that it works."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from lakepact_catalog.model.records import Warehouse
@@ -10,11 +10,18 @@ from lakepact_common.errors import BadRequestError, UnavailableError
 from lakepact_iceberg.io import locations
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.io.object_store import ObjectStore
+from lakepact_iceberg.io.routing_store import RoutingStore
 from lakepact_iceberg.io.stores import FileStore, MissingFileError
 
 
 def connect(root: str, options: Callable[[], Mapping[str, str]]) -> FileStore:
     return LocalStore(root) if locations.normalize(root).startswith("file:") else ObjectStore(root, options)
+
+
+def connect_all(roots: Sequence[str], options: Callable[[], Mapping[str, str]]) -> FileStore:
+    if len(roots) == 1:
+        return connect(roots[0], options)
+    return RoutingStore({root: connect(root, options) for root in roots})
 
 
 def prepare(location: str) -> str:
@@ -28,9 +35,15 @@ def prepare(location: str) -> str:
     return location
 
 
-def probe(warehouse: Warehouse) -> None:
+def probe(warehouse: Warehouse, roots: Iterable[str] | None = None) -> None:
+    """Probes some of the warehouse's roots, or all of them."""
+    for root in warehouse.roots if roots is None else roots:
+        _probe_root(warehouse, root)
+
+
+def _probe_root(warehouse: Warehouse, root: str) -> None:
     """Writes, reads and deletes a file, and checks that the warehouse's kind of delegation is safe to use."""
-    file = f"{warehouse.location}/lakepact-check-{uuid.uuid4()}"
+    file = f"{root}/lakepact-check-{uuid.uuid4()}"
     content = b"Lakepact checked this storage."
     try:
         warehouse.store.write(file, content)

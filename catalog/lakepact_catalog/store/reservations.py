@@ -4,17 +4,30 @@ A table keeps the locations that it has moved away from, because its older files
 """
 
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import BinaryIO
 
-from sqlalchemy import Column, Connection, Double, ForeignKey, Table, and_, delete, or_, select, update
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Connection,
+    Double,
+    ForeignKey,
+    Table,
+    and_,
+    delete,
+    or_,
+    select,
+    update,
+)
 
 from lakepact_catalog.model import table_ids
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.storage import vending
+from lakepact_catalog.store import warehouses
 from lakepact_common.db.engine import Key, insert_new, metadata
-from lakepact_common.errors import BadRequestError
+from lakepact_common.errors import BadRequestError, ConflictError
 from lakepact_iceberg.io import locations
 from lakepact_iceberg.io.stores import MAX_READ_BYTES, FileStore
 from lakepact_iceberg.metadata import table
@@ -22,7 +35,7 @@ from lakepact_iceberg.metadata import table
 MAX_LOCATIONS = 1000
 STAGED_SECONDS = 24 * 3600
 
-_PATH_PROPERTIES = (
+PATH_PROPERTIES = (
     "write.data.path",
     "write.metadata.path",
     "write.object-storage.path",
@@ -42,7 +55,7 @@ reservations = Table(
 def declared_locations(table: table.Table) -> set[str]:
     return {
         table.metadata["location"],
-        *(table.properties[key] for key in _PATH_PROPERTIES if key in table.properties),
+        *(table.properties[key] for key in PATH_PROPERTIES if key in table.properties),
     }
 
 
@@ -60,18 +73,44 @@ def new_files(before: table.Table | None, after: table.Table) -> Iterator[str]:
 
 def validate(warehouse: Warehouse, table_locations: Collection[str]) -> set[str]:
     """Checks that the locations are inside the warehouse, and returns them in normal form."""
-    root = locations.resolve(warehouse.location)
     resolved = {locations.resolve(location): location for location in table_locations}
     if len(resolved) > MAX_LOCATIONS:
         raise BadRequestError(f"A table's files may be spread over at most {MAX_LOCATIONS} locations")
-    for location, as_written in resolved.items():
-        if not locations.is_within(location, root):
-            raise BadRequestError(
-                f"Location {as_written} is not within warehouse {warehouse.name} ({warehouse.location})"
-            )
-        if warehouse.delegation:
+    _check_within(warehouse.name, warehouse.roots, table_locations)
+    if warehouse.delegation:
+        for location in resolved:
             vending.check_location(location)
     return set(resolved)
+
+
+def _check_within(warehouse_name: str, roots: Sequence[str], table_locations: Collection[str]) -> None:
+    resolved_roots = [locations.resolve(root) for root in roots]
+    for location in table_locations:
+        if not covers(resolved_roots, location):
+            listed = roots[0] if len(roots) == 1 else f"{roots[0]} and its extra locations"
+            raise BadRequestError(f"Location {location} is not within warehouse {warehouse_name} ({listed})")
+
+
+def check_none_stranded(connection: Connection, old: Warehouse, new: Warehouse) -> None:
+    """Checks that no table is left outside the roots when some are removed. The warehouse must be locked."""
+    kept = [locations.resolve(root) for root in new.roots]
+    for root in sorted(set(old.roots) - set(new.roots)):
+        query = select(reservations.c.folder).where(
+            reservations.c.warehouse_id == old.id, _is_below(locations.resolve(root))
+        )
+        for location in connection.execute(query).scalars().all():
+            if not any(locations.is_within(location, kept_root) for kept_root in kept):
+                raise ConflictError(
+                    f"{root} cannot be removed from warehouse {old.name}, because {location} belongs to a "
+                    "table, or to one that is staged or dropped (see: lakepact table dropped)",
+                    "NotEmptyException",
+                )
+
+
+def _is_below(location: str) -> ColumnElement[bool]:
+    return and_(
+        reservations.c.folder > f"{location}/", reservations.c.folder < f"{location}0"
+    )  # '0' follows '/'
 
 
 def covers(table_locations: Collection[str], file: str) -> bool:
@@ -111,9 +150,7 @@ def overlapping(
     overlaps: dict[str, str] = {}
     for location in table_locations:
         above = reservations.c.folder.in_([location, *locations.ancestors(location)])
-        below = and_(
-            reservations.c.folder > f"{location}/", reservations.c.folder < f"{location}0"
-        )  # '0' follows '/'
+        below = _is_below(location)
         in_warehouse = reservations.c.warehouse_id == warehouse.id
         query = select(reservations.c.entry_id).where(
             or_(and_(in_warehouse, above), and_(in_warehouse, below)),
@@ -138,6 +175,8 @@ def reserve(
     until: float | None = None,
 ) -> None:
     """Reserves locations for a table. The warehouse must be locked."""
+    if len(warehouse.roots) > 1:  # one may have been removed since the locations were validated
+        _check_within(warehouse.name, warehouses.stored_roots(connection, warehouse), table_locations)
     check_no_overlap(overlapping(connection, warehouse, [table_id], table_locations))
     for location in table_locations:
         insert_new(

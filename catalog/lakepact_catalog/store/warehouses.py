@@ -2,12 +2,13 @@
 
 import re
 import time
+from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import JSON, Column, Connection, ForeignKey, Table, Text, delete, insert, select, text, update
 from sqlalchemy.exc import IntegrityError
 
-from lakepact_catalog.model import privileges
+from lakepact_catalog.model import privileges, warehouse_roots
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.storage import storage_options, warehouse_storage
@@ -82,7 +83,7 @@ class WarehouseStore:
         def decrypted_options() -> dict[str, str]:
             return storage_options.decrypt(options, self._cipher)
 
-        store = warehouse_storage.connect(location, decrypted_options)
+        store = warehouse_storage.connect_all(warehouse_roots.of(location, options), decrypted_options)
         securable = Securable("warehouse", warehouse_id, name, privileges.project(project))
         return Warehouse(warehouse_id, name, project, location, options, store, decrypted_options, securable)
 
@@ -107,20 +108,37 @@ def lock(connection: Connection, warehouse: Warehouse) -> None:
 
 
 def lock_all(connection: Connection) -> None:
-    """Serializes the creation of warehouses. SQLite's writers are always serialized."""
+    """Serializes changes to warehouses. SQLite's writers are always serialized.
+
+    A transaction that writes a warehouse's row takes this before `lock`, or it could deadlock with another.
+    """
     if connection.dialect.name == "postgresql":
         connection.execute(text("LOCK TABLE warehouses IN SHARE ROW EXCLUSIVE MODE"))
 
 
-def check_available(connection: Connection, name: str, project: str, location: str) -> None:
-    """Checks that the project exists, and that no warehouse has the name or overlaps the location."""
+def check_available(connection: Connection, name: str, project: str, roots: Collection[str]) -> None:
+    """Checks that the project exists, and that no warehouse has the name or overlaps the roots."""
     if not connection.execute(select(projects).where(projects.c.key == project.lower())).first():
         raise NotFoundError("Project", project)
-    for row in connection.execute(select(warehouses)):
-        if row.key == name.lower():
-            raise AlreadyExistsError(f"Warehouse already exists: {name}")
-        if locations.overlap(locations.resolve(row.location), locations.resolve(location)):
-            raise BadRequestError(f"{location} overlaps warehouse {row.name}")
+    if connection.execute(select(warehouses.c.id).where(warehouses.c.key == name.lower())).first():
+        raise AlreadyExistsError(f"Warehouse already exists: {name}")
+    check_roots_free(connection, name, roots)
+
+
+def check_roots_free(connection: Connection, name: str, roots: Collection[str]) -> None:
+    """Checks that the roots overlap those of no warehouse but the named one."""
+    wanted = {locations.resolve(root): root for root in roots}
+    for row in connection.execute(select(warehouses).where(warehouses.c.key != name.lower())).all():
+        for taken in map(locations.resolve, warehouse_roots.of(row.location, row.options)):
+            for resolved, root in wanted.items():
+                if locations.overlap(taken, resolved):
+                    raise BadRequestError(f"{root} overlaps warehouse {row.name}")
+
+
+def stored_roots(connection: Connection, warehouse: Warehouse) -> tuple[str, ...]:
+    """Returns the roots as they are now. Those of a cached record may be out of date."""
+    row = connection.execute(select(warehouses).where(warehouses.c.id == warehouse.id)).one()
+    return warehouse_roots.of(row.location, row.options)
 
 
 def add(connection: Connection, warehouse: Warehouse) -> None:
