@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 from tests.support import identity, lakes, services
 from tests.support import java as java_peer
 from tests.support.receivers import Receiver
+from contextlib import ExitStack
+from tests.support import gateways
 
 pytest_plugins = ["pytester", "tests.support.markers", "tests.support.connection_guard"]
 
@@ -105,3 +107,21 @@ def idle_server(tmp_path):
 def receiver():
     with Receiver() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def running_upstreams(tmp_path_factory):
+    with ExitStack() as stack:
+        yield gateways.RunningUpstreams(stack, tmp_path_factory)
+
+
+@pytest.fixture
+def upstream(request, running_upstreams):
+    """An empty catalog of the kind that `gateways.upstreams` names, or else a SQL catalog."""
+    with running_upstreams.use(getattr(request, "param", "sql"), request) as catalog:
+        yield catalog
+
+
+@pytest.fixture
+def gateway(upstream, idle_server):
+    return gateways.in_front_of(idle_server, upstream)

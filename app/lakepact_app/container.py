@@ -15,6 +15,11 @@ from lakepact_catalog.auth.sql_authorizer import SqlAuthorizer
 from lakepact_catalog.auth.storage_access import StorageDelegation
 from lakepact_catalog.auth.tokens import TokenAuthority
 from lakepact_catalog.commit.enforcement import ContractEnforcer
+from lakepact_catalog.commit.gateway.forwarder import Forwarder
+from lakepact_catalog.commit.gateway.gateway import Gateway
+from lakepact_catalog.commit.gateway.namespace_mirror import NamespaceMirror
+from lakepact_catalog.commit.gateway.reconciler import Reconciler
+from lakepact_catalog.commit.gateway.table_mirror import TableMirror
 from lakepact_catalog.commit.locks import TableLocks
 from lakepact_catalog.commit.native_backend import NativeBackend
 from lakepact_catalog.commit.pipeline import CommitPipeline
@@ -30,12 +35,14 @@ from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contracts import ContractService
 from lakepact_catalog.services.events import EventService
+from lakepact_catalog.services.gateways import GatewayService
 from lakepact_catalog.services.governance import GovernanceService
 from lakepact_catalog.services.grants import GrantService
 from lakepact_catalog.services.idempotency import IdempotencyService
 from lakepact_catalog.services.monitoring import ContractMonitor
 from lakepact_catalog.services.namespaces import NamespaceService
 from lakepact_catalog.services.overview import OverviewService
+from lakepact_catalog.services.poller import Poller
 from lakepact_catalog.services.preview import PreviewService
 from lakepact_catalog.services.publishing import PublishService
 from lakepact_catalog.services.purge import Purger
@@ -58,6 +65,7 @@ from lakepact_catalog.store.table_versions import VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
+from lakepact_catalog.upstream.links import UpstreamLinks
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.db.engine import Database
 from lakepact_common.encryption import SecretCipher
@@ -131,12 +139,17 @@ class Container:
         self.rule_inputs = RuleInputs(self.access, self.tables, self.checker)
         self.spark = _spark(settings)
         self.locks = TableLocks()
+        enforcer = ContractEnforcer(self.checker)
+        backend = NativeBackend(settings.drop_grace)
+        self.gateway = self._gateway(enforcer, backend)
+        self.poller = Poller(log, self.warehouses, self.gateway.reconciler)
         self.pipeline = CommitPipeline(
             log,
             self.access,
             self.tables,
-            ContractEnforcer(self.checker),
-            NativeBackend(settings.drop_grace),
+            enforcer,
+            backend,
+            self.gateway,
             self.locks,
             self.usage,
             self.urls,
@@ -151,7 +164,9 @@ class Container:
             min(settings.refused_rows_retention, settings.refusal_retention),
         )
         self.contract_reader = ContractReader(log, self.access)
-        self.namespaces = NamespaceService(log, self.access, self.resolver)
+        self.namespaces = NamespaceService(
+            log, self.access, self.resolver, self.gateway.namespaces, self.gateway.reconciler
+        )
         self.grants = GrantService(log, self.access, self.resolver)
         self.clients = ClientService(log, self.access, self.grants)
 
@@ -179,6 +194,14 @@ class Container:
             settings.system_refresh,
         )
 
+    def _gateway(self, enforcer: ContractEnforcer, backend: NativeBackend) -> Gateway:
+        links = UpstreamLinks(self.cipher)
+        namespaces = NamespaceMirror(self.log, self.access, links)
+        mirror = TableMirror(self.log, self.access, self.tables, enforcer)
+        reconciler = Reconciler(self.log, self.tables, links, namespaces, mirror)
+        forwarder = Forwarder(self.log, backend, reconciler, mirror)
+        return Gateway(self.database, self.access, self.tables, links, namespaces, reconciler, forwarder)
+
     def services(self, feed: Feed, relay: Relay | None) -> Services:
         log, access, resolver, tables = self.log, self.access, self.resolver, self.tables
         reader = self.contract_reader
@@ -196,6 +219,7 @@ class Container:
             self.locks,
             self.usage,
             self.rule_inputs,
+            self.gateway,
         )
         resources = ResourceService(log, access, resolver, self.cipher, self.sender, self.triggers)
         return Services(
@@ -212,6 +236,7 @@ class Container:
             deliveries=DeliveryService(log, access, resolver),
             events=EventService(log, access, self.visibility, feed, relay),
             folders=FolderService(log, resolver, contracts, resources),
+            gateways=GatewayService(log, access, resolver, self.gateway.reconciler, self.poller, self.locks),
             governance=governance,
             grants=self.grants,
             impact=ImpactService(log, access, resolver, reader, self.usage),
@@ -244,7 +269,9 @@ class Container:
             ),
             trino=TrinoService(access, self.warehouses),
             usage=UsageService(log, access, resolver, tables, reader, self.usage, self.cipher),
-            warehouses=WarehouseService(log, access, resolver, self.warehouses, self.cipher),
+            warehouses=WarehouseService(
+                log, access, resolver, self.warehouses, self.cipher, self.gateway.links
+            ),
         )
 
     def iceberg_services(self, services: Services) -> IcebergServices:
@@ -254,7 +281,7 @@ class Container:
             namespaces=self.namespaces,
             tables=services.tables,
             table_storage=TableStorageService(
-                self.database, self.access, self.resolver, self.tables, self.delegation
+                self.database, self.access, self.resolver, self.tables, self.delegation, self.gateway
             ),
             scan_planning=ScanPlanningService(
                 self.log, self.resolver, self.tables, self.delegation, self.usage

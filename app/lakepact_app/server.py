@@ -27,6 +27,7 @@ from lakepact_app.settings import Settings
 from lakepact_catalog.rest import error_responses, iceberg, oauth, routing
 from lakepact_catalog.rest.host_check import HostCheckMiddleware
 from lakepact_catalog.rest.middleware import RequestMiddleware
+from lakepact_catalog.services import poller
 from lakepact_catalog.store import usage
 from lakepact_common.background import supervise
 from lakepact_common.db.engine import DB_UNAVAILABLE
@@ -105,6 +106,7 @@ def _background_tasks(
         return tasks
     for task in housekeeping.TASKS:
         tasks.append(_repeat(task.__name__, partial(task, container), housekeeping.INTERVAL_SECONDS))
+    tasks.append(_repeat("polls", container.poller.start_due, poller.TICK_SECONDS))
     if container.database.is_sqlite:
         tasks.append(_repeat("log position", partial(_save_log_position, container), 1))
     if container.settings.openfga_url:
@@ -131,6 +133,7 @@ def _save_log_position(container: Container) -> None:
 
 
 def _save_on_exit(container: Container) -> None:
+    container.poller.close()
     with suppress(*DB_UNAVAILABLE):
         container.usage.flush()
     if container.database.is_sqlite:

@@ -11,6 +11,7 @@ from lakepact_catalog.services.contract_drafts import ContractDraftService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contracts import ContractService
 from lakepact_catalog.services.events import EventService
+from lakepact_catalog.services.gateways import GatewayService
 from lakepact_catalog.services.governance import GovernanceService
 from lakepact_catalog.services.grants import GrantService
 from lakepact_catalog.services.overview import OverviewService
@@ -47,6 +48,7 @@ class Services:
     deliveries: DeliveryService
     events: EventService
     folders: FolderService
+    gateways: GatewayService
     governance: GovernanceService
     grants: GrantService
     impact: ImpactService

@@ -5,6 +5,7 @@ from lakepact.api.assets import AssetsApi
 from lakepact.api.contracts import ContractsApi
 from lakepact.api.events import EventsApi
 from lakepact.api.folders import FoldersApi
+from lakepact.api.gateway import GatewayApi
 from lakepact.api.governance import GovernanceApi
 from lakepact.api.maintenance import MaintenanceApi
 from lakepact.api.refusals import RefusalsApi
@@ -52,6 +53,11 @@ class Client(Transport):
     def folders(self) -> FoldersApi:
         """Folders of contracts, signatures, subscriptions and triggers."""
         return FoldersApi(self)
+
+    @property
+    def gateway(self) -> GatewayApi:
+        """The upstream catalog that the warehouse stands in front of."""
+        return GatewayApi(self)
 
     @property
     def governance(self) -> GovernanceApi:

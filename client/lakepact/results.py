@@ -460,6 +460,58 @@ class WarehouseInfo:
     """The storage options, without secrets. Only administrators see them."""
     extra_locations: list[str] = field(default_factory=list)
     """The other locations that its tables may lie under."""
+    upstream: str | None = None
+    """The type of the catalog that it stands in front of."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DirectWritesInfo:
+    """How many of a table's commits went straight to the upstream catalog."""
+
+    table: str
+    commits: int
+    direct: int
+    share: float
+    last_direct_at: datetime | None
+    held: bool
+    """Whether a direct write has broken a contract, so that retraining waits."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatewayProblemInfo:
+    """A name in the upstream catalog that Lakepact cannot follow or check."""
+
+    name: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class GatewayInfo:
+    """The state of a warehouse that stands in front of an upstream catalog."""
+
+    upstream: str
+    mirrored: int
+    """The number of tables and views that the upstream catalog owns."""
+    current_as_of: datetime | None
+    """Every change before this time has been found, except in the tables among the problems."""
+    active_as_of: datetime | None
+    """The same, for the tables that have a contract or are busy."""
+    failure: str | None
+    """Why the last poll did not reach its end."""
+    in_doubt: int
+    """The number of forwarded commits whose outcome is not known yet."""
+    taken_over: list[str]
+    problems: list[GatewayProblemInfo]
+    tables: list[DirectWritesInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TakeOverInfo:
+    """The tables and views that were taken over or, in a dry run, would be."""
+
+    moved: list[str]
+    written_directly: list[str]
+    """Those that have had a direct write within the last day."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,12 @@ class InvalidContractError(BadRequestError):
     kind = "InvalidContractException"
 
 
+class UnsupportedError(BadRequestError):
+    """An upstream catalog owns the table, and cannot do this."""
+
+    kind = "UnsupportedOperationException"
+
+
 class UnprocessableError(CatalogError):
     kind = "UnprocessableEntityException"
 

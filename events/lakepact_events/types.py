@@ -81,6 +81,8 @@ class CommitData(Data):
     """The contracts with rules that are only ever checked after a commit, and are yet to be for this one."""
     failing: list[str] = []
     """The contracts with a promise that the data fails: under an override, with older rows, or in a warning rule."""
+    direct: bool | None = None
+    """True if the change was found in an upstream catalog, and did not pass Lakepact. Its actor is `unknown`."""
 
 
 class RefusalData(Data):
@@ -153,6 +155,13 @@ class ContractData(Data):
     """The waiting revision that this change cancels."""
 
 
+class BypassData(ContractData):
+    """A change that went straight to an upstream catalog has broken a contract. It was too late to refuse it."""
+
+    metadata_location: str | None = None
+    changes: list[Change] = []
+
+
 class SloData(Data):
     """A promise that is checked after commits failed, or holds again."""
 
@@ -171,6 +180,8 @@ class PropertiesData(Data):
 
     updated: list[str] = []
     removed: list[str] = []
+    taken_over: bool | None = None
+    """True if Lakepact has begun to take the namespace over from an upstream catalog."""
 
 
 class WarehouseData(Data):
@@ -231,6 +242,7 @@ _VERBS: list[tuple[str, str, type[Data]]] = [
     ("rebuild", "started cancelled expired", RebuildData),
     ("contract", "drafted activated proposed rejected signed released unsigned dismissed", ContractData),
     ("contract", "deprecated reminded reinstated retired overridden broken", ContractData),
+    ("contract", "bypassed", BypassData),
     ("slo", "breached warned recovered", SloData),
     ("namespace", "created updated dropped", PropertiesData),
     ("warehouse", "created updated dropped", WarehouseData),

@@ -21,7 +21,13 @@ from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import dropped_tables, tables
 from lakepact_catalog.store.pins import CROCKFORD, PIN_PREFIX, runs
 from lakepact_catalog.store.unverified import VerifiedPoint
-from lakepact_common.errors import BadRequestError, NotFoundError
+from lakepact_common.errors import (
+    BadRequestError,
+    CatalogError,
+    NotFoundError,
+    OutcomeUnknownError,
+    UnavailableError,
+)
 from lakepact_common.json_types import Json
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, to_datetime
 from lakepact_common.names import Identifier, fold_case, format_name
@@ -120,9 +126,22 @@ class RunRecorder:
             PinSnapshot(name, run_id, branch=(branches or {}).get(name, "main"), at=snapshots.get(name))
             for name in inputs
         ]
-        self.pipeline.commit(caller, warehouse, operations, save)
+        try:
+            self.pipeline.commit(caller, warehouse, operations, save)
+        except CatalogError as error:
+            if warehouse.upstream and not isinstance(error, UnavailableError | OutcomeUnknownError):
+                self._remove_pins(caller, warehouse, inputs, run_id)
+            raise
         with self.log.database.read() as connection:
             return find(connection, warehouse, run_id)
+
+    def _remove_pins(
+        self, caller: Caller, warehouse: Warehouse, inputs: Sequence[Identifier], run_id: str
+    ) -> None:
+        """An upstream catalog takes the pins one by one, so a run that did not start may have left some."""
+        for name in inputs:
+            with suppress(CatalogError):
+                self.pipeline.commit(caller, warehouse, [PinSnapshot(name, run_id, release=True)])
 
     def report(self, caller: Caller, warehouse: Warehouse, run_id: str, report: RunReport) -> RunRecord:
         with self.log.transaction() as transaction:

@@ -15,6 +15,7 @@ from lakepact_app.cli import (
     contracts,
     events,
     folders,
+    gateway,
     governance,
     import_backup,
     maintenance,
@@ -40,6 +41,7 @@ app.add_typer(resources.deliveries, name="deliveries")
 app.add_typer(resources.triggers, name="trigger")
 app.add_typer(resources.runs, name="run")
 app.add_typer(warehouses.app, name="warehouse")
+app.add_typer(gateway.app, name="gateway")
 app.add_typer(warehouses.projects, name="project")
 app.add_typer(access.app, name="access")
 app.add_typer(access.clients, name="client")

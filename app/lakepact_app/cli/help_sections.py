@@ -13,6 +13,7 @@ SECTIONS = {
     "Control access": ("login", "logout", "whoami", "token", "access", "client", "audit", "bootstrap"),
     "Run the catalog": (
         "warehouse",
+        "gateway",
         "project",
         "status",
         "doctor",

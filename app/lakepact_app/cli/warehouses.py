@@ -10,7 +10,10 @@ from lakepact_app.cli.output import AsJson, Failure, Yes, echo
 Options = Annotated[
     list[str] | None,
     typer.Option(
-        "--option", "-o", metavar="KEY=VALUE", help="A storage option. A secret may be env:NAME or file:PATH."
+        "--option",
+        "-o",
+        metavar="KEY=VALUE",
+        help="An option of the storage or the upstream catalog. A secret may be env:NAME or file:PATH.",
     ),
 ]
 
@@ -29,6 +32,13 @@ def create(
         ),
     ],
     project: Annotated[str, typer.Option(help="The project to create it in.")] = "default",
+    upstream: Annotated[
+        str | None,
+        typer.Option(
+            metavar="rest|glue|hive|sql",
+            help="Stand in front of a catalog of this type, whose address is the option upstream.uri.",
+        ),
+    ] = None,
     options: Options = None,
     if_missing: Annotated[
         bool, typer.Option("--if-missing", help="Do nothing if the name is taken.")
@@ -36,11 +46,12 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Create a warehouse. The server first tests its storage with a write, a read and a delete."""
+    pairs = output.parse_pairs(options, "--option") | ({"upstream.type": upstream} if upstream else {})
     body = {
         "name": name,
         "location": location[0],
         "project": project,
-        "options": _with_extra_locations(output.parse_pairs(options, "--option"), location[1:]),
+        "options": _with_extra_locations(pairs, location[1:]),
     }
     client = output.client()
     warehouses = client.call("GET", "warehouses")["warehouses"] if if_missing else []
@@ -82,7 +93,10 @@ def update(name: str, options: Options = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def delete(name: str, yes: Yes = False) -> None:
-    """Delete an empty warehouse. No files are deleted."""
+    """Delete an empty warehouse. No files are deleted.
+
+    The tables of an upstream catalog do not count, and stay in that catalog.
+    """
     output.confirm(f"Delete warehouse {name}?", yes)
     output.client().warehouses.delete(name)
     echo(f"Deleted warehouse {name}.")

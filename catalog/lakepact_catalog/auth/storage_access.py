@@ -66,33 +66,40 @@ class StorageDelegation:
         warehouse: Warehouse,
         record: TableRecord,
         versioned: VersionedTable | None = None,
+        offered: Json | None = None,
     ) -> Json:
         """Returns `table_config` for a table or a view that the caller may read."""
-        if not warehouse.delegation or record.kind == "view":
+        if not (warehouse.delegation or offered) or record.kind == "view":
             return {"config": warehouse.client_config}
-        return self.table_config(self.access_for(caller, warehouse, record, versioned))
+        return self.table_config(self.access_for(caller, warehouse, record, versioned), offered)
 
-    def table_config(self, access: StorageAccess) -> Json:
+    def table_config(self, access: StorageAccess, offered: Json | None = None) -> Json:
         """Returns the `config` and `storage-credentials` of a load response.
 
-        The REST spec lets the server choose the delegation method, whatever the client asked for.
+        The REST spec lets the server choose the delegation method, whatever the client asked for. `offered` is what an
+        upstream catalog has sent, and is passed on by a warehouse that has no method of its own.
         """
         warehouse = access.warehouse
-        if not warehouse.delegation:
-            return {"config": warehouse.client_config}
         config = warehouse.client_config
+        if not warehouse.delegation:
+            config |= offered["config"] if offered else {}
+            if not (offered and offered["storage-credentials"]):
+                return {"config": config}
         *namespace, table = access.name
         route = f"v1/{warehouse.name}/namespaces/{quote(SEPARATOR.join(namespace), safe='')}/tables/{quote(table, safe='')}"
         if warehouse.delegation == "signing":
             config |= {"s3.remote-signing-enabled": "true", "s3.signer": "S3V4RestSigner"}
             config |= {"s3.signer.endpoint": f"{route}/sign", "signer.endpoint": f"{route}/sign"}
             return {"config": config | {"py-io-impl": "pyiceberg.io.fsspec.FsspecFileIO"}}
-        credentials = self.credentials(access)
-        config_prefix = {"s3": "client.", "ab": "adls.", "gs": "gcs.oauth2."}[warehouse.location[:2]]
+        credentials = self.credentials(access, offered)
+        config_prefix = {"ab": "adls.", "gs": "gcs.oauth2."}.get(warehouse.location[:2], "client.")
         config[f"{config_prefix}refresh-credentials-endpoint"] = f"{route}/credentials"
         return {"config": config | credentials[0]["config"], "storage-credentials": credentials}
 
-    def credentials(self, access: StorageAccess) -> list[Json]:
+    def credentials(self, access: StorageAccess, offered: Json | None = None) -> list[Json]:
+        if offered and offered["storage-credentials"] and not access.warehouse.delegation:
+            self._audit_passed_on(access)
+            return list(offered["storage-credentials"])
         if access.warehouse.delegation != "credentials":
             raise BadRequestError(
                 f"Warehouse {access.warehouse.name} does not vend credentials: it needs delegation=credentials"
@@ -136,15 +143,29 @@ class StorageDelegation:
                 credential | {"config": warehouse.client_config | credential["config"]}
                 for credential in credentials
             ]
-            with self._database.write() as connection:
-                reservations.extend_staged(connection, access.reservation_id, self._clock())
-                level = "write" if access.write else "read"
-                audit_log.record(
-                    connection, caller, self._clock(), action, warehouse.name, format_name(access.name), level
-                )
+            self._audit(access, action)
             with self._lock:
                 self._vended[key] = credentials
         return credentials
+
+    def _audit_passed_on(self, access: StorageAccess) -> None:
+        """One record stands for a caller's loads of a table within the time that a vended credential is reused."""
+        key = ("credentials.passed-on", access.caller.actor, access.reservation_id)
+        with self._lock:
+            if key in self._vended:
+                return
+        self._audit(access, key[0])
+        with self._lock:
+            self._vended[key] = []
+
+    def _audit(self, access: StorageAccess, action: str) -> None:
+        level = "write" if access.write else "read"
+        name = format_name(access.name)
+        with self._database.write() as connection:
+            reservations.extend_staged(connection, access.reservation_id, self._clock())
+            audit_log.record(
+                connection, access.caller, self._clock(), action, access.warehouse.name, name, level
+            )
 
     def _locations(self, access: StorageAccess) -> tuple[str, ...]:
         with self._database.read() as connection:

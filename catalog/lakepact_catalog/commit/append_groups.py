@@ -10,15 +10,15 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from lakepact_catalog.commit import commit_events, location_checks, rebasing
+from lakepact_catalog.commit import commit_events, location_checks, rebasing, transactions
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import EnforcementResult
 from lakepact_catalog.commit.pending import CommitResult, PendingUpdate
-from lakepact_catalog.commit.pipeline import CommitPipeline, idempotent_outcome
+from lakepact_catalog.commit.pipeline import CommitPipeline
 from lakepact_catalog.commit.turns import ATTEMPTS, Turn
 from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller, check_may_change
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import idempotency, unverified
+from lakepact_catalog.store import idempotency
 from lakepact_common import threads
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.errors import (
@@ -129,6 +129,8 @@ class AppendGroup:
         record = context.tables.lookup(self.warehouse, self._name)
         if record is None or record.kind != "table" or record.rebuild:
             return None
+        if self._pipeline.gateway.owns(self.warehouse, self._name, record):  # each is forwarded alone
+            return None
         file = context.metadata_file(record)
         return (record, file) if rebasing.is_enabled(file.table) and file.table.format_version >= 2 else None
 
@@ -223,7 +225,7 @@ class AppendGroup:
 
             threads.run_all([prepare, *rebasing.writes(context, _files_of(members))])
             (result,) = prepared
-            with pipeline.transaction() as transaction:
+            with transactions.begin(pipeline.log) as transaction:
                 connection = transaction.connection
                 pipeline.backend.apply(connection, context, result)
                 for member, verdict in accepted:
@@ -231,13 +233,13 @@ class AppendGroup:
                     # The first event says that the pointer moved, and the others find it moved.
                     change = replace(member.change, record=result.record) if results else member.change
                     results.append(replace(result, change=change))
-                    if verdict.needs_worker:
-                        unverified.mark(connection, result.record, change.before.main_id)
                     REQUEST_ID.set(member.waiting.request_id)
                     commit_events.record_commit(
                         transaction, replace(context, caller=caller), results[-1], verdict
                     )
-                    idempotency.save(connection, caller, idempotent_outcome([result]), context.now)
+                    idempotency.save(
+                        connection, caller, transactions.idempotent_outcome([result]), context.now
+                    )
         for member in members:
             pipeline.usage.count(result.record.id, member.waiting.caller, "commits", context.now)
         pipeline.backend.after_commit(context, result)

@@ -1,4 +1,4 @@
-"""Records the event and the history row of a commit."""
+"""Records the event and the history row of a commit, and whether a worker has yet to check it."""
 
 from lakepact_catalog.commit import change_summary, event_fields
 from lakepact_catalog.commit.context import CommitContext
@@ -19,7 +19,8 @@ from lakepact_catalog.commit.pending import (
     is_registration,
     new_table,
 )
-from lakepact_catalog.store import draft_trials, table_history
+from lakepact_catalog.model.caller import UNKNOWN_CALLER
+from lakepact_catalog.store import draft_trials, table_history, unverified
 from lakepact_common.models import to_datetime
 from lakepact_common.names import format_name
 from lakepact_events.outbox.log import UnitOfWork
@@ -31,6 +32,8 @@ def record_commit(
     transaction: UnitOfWork, context: CommitContext, result: CommitResult, enforcement: EnforcementResult
 ) -> None:
     change = result.change
+    if enforcement.needs_worker:
+        unverified.mark(transaction.connection, result.record, _previous_snapshot_id(change))
     if isinstance(change, NoChange):
         return
     of_drafts = [
@@ -70,6 +73,7 @@ def record_commit(
         unchecked=sorted(enforcement.unchecked),
         checked_after=sorted(enforcement.checked_after),
         failing=sorted(enforcement.failing),
+        direct=context.caller is UNKNOWN_CALLER or None,
     )
     transaction.emit(f"{change.kind}.{verb}", record.uuid, format_name(change.name), data)
     if enforcement.quarantined:
@@ -169,3 +173,11 @@ def _row_count(table: Table | None) -> int | None:
     if table is None or table.is_view or table.main is None:
         return None
     return summary_count(table.main, "total-records")
+
+
+def _previous_snapshot_id(change: PendingChange) -> int | None:
+    return (
+        change.before.main_id
+        if isinstance(change, PendingUpdate | PendingReplace) and change.before
+        else None
+    )

@@ -11,7 +11,7 @@ from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller
 from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
-from lakepact_catalog.store import contracts, draft_trials, tables, warehouses
+from lakepact_catalog.store import contracts, draft_trials, intents, tables, warehouses
 from lakepact_common.errors import ConcurrentModificationError, ConflictError, NotFoundError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
@@ -70,6 +70,11 @@ def apply(
         if (seen and (seen.id, seen.version)) != (current and (current.id, current.version)):
             raise ConcurrentModificationError
     now = clock()  # read with the tables locked, so no commit has been checked at a later time
+    if warehouse.upstream and step.seen_tables:
+        # Such a commit was judged without this step, and cannot be called back.
+        sending = {identifiers.key(intent.name) for intent in intents.being_sent(connection, warehouse, now)}
+        if not sending.isdisjoint(map(identifiers.key, step.seen_tables)):
+            raise ConcurrentModificationError
     stored = existing.state if existing else None
     before = lifecycle.as_of(stored, now) if stored else None
     after = outcome(step, before, now)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from cachetools import LRUCache
@@ -26,7 +27,7 @@ from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import Rebuild, StoredContract, TableRecord, Warehouse
 from lakepact_catalog.store import contracts, view_graph
 from lakepact_catalog.store.view_graph import ViewGraph
-from lakepact_common.errors import BadRequestError, ConcurrentModificationError
+from lakepact_common.errors import BadRequestError, CatalogError, ConcurrentModificationError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle, renames, rules
 from lakepact_contracts.checks import change_checks, commit_checks, sql_checks
@@ -166,16 +167,28 @@ class ContractEnforcer:
             self._check_data(context, check, budget)
         return results
 
+    def review(
+        self, context: CommitContext, change: PendingChange, claim: LocationClaim, budget: Budget
+    ) -> EnforcementResult:
+        """Judges a change that an upstream catalog has made already, so no violation or error ends the checks."""
+        result = EnforcementResult(change, claim)
+        checks = list(self._checks(context, result))
+        for check in checks:
+            _check_metadata(check, context.warehouse)
+        with suppress(CatalogError):  # a worker checks the views after each such change
+            _check_views(context, [result])
+        for check in checks:
+            try:
+                self._check_data(context, check, budget)
+            except CatalogError:
+                result.unchecked.add(check.contract.id)
+        return result
+
     def revalidate(
         self, transaction: UnitOfWork, context: CommitContext, results: list[EnforcementResult]
     ) -> None:
         """Within the commit's transaction, makes sure that the results still stand, and uses up overrides."""
-        for result in results:
-            # A table's contract epoch guards its contracts, but a name that is only now being taken has no row.
-            for name, checked_against in result.contracts_for_new_names.items():
-                current = contracts.versions(transaction.connection, context.warehouse, name)
-                if current != {(stored.id, stored.version) for stored in checked_against}:
-                    raise ConcurrentModificationError
+        revalidate_names(transaction.connection, context.warehouse, results)
         overridden = [violation for result in results for violation in result.overridden]
         for contract_id in sorted({violation.contract.id for violation in overridden}):
             violations = [violation for violation in overridden if violation.contract.id == contract_id]
@@ -258,7 +271,20 @@ class ContractEnforcer:
             result.checked_after.add(check.contract.id)
 
 
-def revalidate_views(connection: Connection, warehouse: Warehouse, results: list[EnforcementResult]) -> None:
+def revalidate_names(
+    connection: Connection, warehouse: Warehouse, results: Sequence[EnforcementResult]
+) -> None:
+    """A table's contract epoch guards its contracts, but a name that is only now being taken has no row."""
+    for result in results:
+        for name, checked_against in result.contracts_for_new_names.items():
+            current = contracts.versions(connection, warehouse, name)
+            if current != {(stored.id, stored.version) for stored in checked_against}:
+                raise ConcurrentModificationError
+
+
+def revalidate_views(
+    connection: Connection, warehouse: Warehouse, results: Sequence[EnforcementResult]
+) -> None:
     """Makes sure that no view with a contract has changed. It must precede the commit's writes, which may change one."""
     seen = next((result.views_seen for result in results if result.views_seen is not None), None)
     if seen is not None and seen != view_graph.contracted(connection, warehouse):

@@ -50,6 +50,12 @@ def check(context: CommitContext, change: PendingChange) -> LocationClaim:
     return _NO_CLAIM
 
 
+def chosen_by_upstream(context: CommitContext, change: PendingCreate) -> LocationClaim:
+    """The locations that an upstream catalog gives a staged table take no privilege, but must still be free."""
+    wanted = reservations.validate(context.warehouse, reservations.declared_locations(change.after))
+    return _claim(context, change, wanted, reserved=wanted)
+
+
 def _check_iceberg(context: CommitContext, change: PendingCreate | PendingUpdate) -> LocationClaim:
     before = change.before if isinstance(change, PendingUpdate) else None
     declared = reservations.declared_locations(change.after)

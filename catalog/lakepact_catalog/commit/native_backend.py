@@ -47,6 +47,7 @@ class NativeBackend:
     def prepare(
         self, context: CommitContext, changes: Sequence[PendingChange]
     ) -> Iterator[list[CommitResult]]:
+        """Writes the metadata files. They are deleted again only if it is certain that the commit was not made."""
         written: list[str] = []
         try:
             yield [_prepare(context, change, written) for change in changes]
@@ -58,6 +59,7 @@ class NativeBackend:
             raise
 
     def apply(self, connection: Connection, context: CommitContext, result: CommitResult) -> None:
+        """Within the transaction, changes the table's row. Raises ConcurrentModificationError if it has moved."""
         match change := result.change:
             case PendingUpdate():
                 tables.swap(connection, change.record, result.record)
@@ -66,7 +68,7 @@ class NativeBackend:
             case PendingCreate() | PendingAssetCreate():
                 _add(connection, context, result.record, is_undrop=change.undrop_of is not None)
             case PendingRename():
-                _rename(connection, context.warehouse, change)
+                tables.rename(connection, context.warehouse, change.record, change.new_name)
                 unverified.forget(connection, change.table_id)  # the old name's contracts no longer apply
                 if identifiers.key(change.new_name) != identifiers.key(change.name):
                     check_results.forget(connection, change.table_id, context.now)
@@ -84,18 +86,14 @@ class NativeBackend:
                 assert_never(change)
 
     def after_commit(self, context: CommitContext, result: CommitResult) -> None:
+        """Does what may be lost without harm. It must not fail, since the commit stands."""
         change = result.change
         if isinstance(change, PendingCreate | PendingUpdate | PendingReplace) and result.file:
             context.tables.add_to_cache(result.record.id, result.record.version, result.file)
-        if isinstance(change, PendingUpdate) and not is_registration(change):
-            with suppress(CatalogError):  # the commit stands, whatever becomes of the old files
-                _delete_old_metadata_files(context.warehouse, change)
+        delete_old_metadata_files(context.warehouse, change)
 
     def _drop(self, connection: Connection, context: CommitContext, change: PendingDrop) -> None:
         record = change.record
-        policies.check_unprotected(
-            connection, privileges.table(context.warehouse.securable, record.name, record.id)
-        )
         tables.remove(connection, record)
         due = context.now + self.drop_grace
         dropped = DroppedTable(
@@ -104,6 +102,25 @@ class NativeBackend:
         dropped_tables.add(connection, dropped)
         if change.unregister:
             dropped_tables.forget_keep_files(connection, record.id)
+
+
+def check_policies(connection: Connection, warehouse: Warehouse, change: PendingChange) -> None:
+    """Refuses a change that protection or residency forbids. The warehouse must be locked."""
+    securable = privileges.table(warehouse.securable, change.name, change.table_id)
+    match change:
+        case PendingCreate() | PendingAssetCreate():
+            policies.check_residency(connection, warehouse, securable)
+        case PendingRename():
+            renamed = privileges.table(warehouse.securable, change.new_name, change.table_id)
+            policies.check_unprotected(connection, securable, renamed)
+            policies.check_residency(connection, warehouse, renamed)
+        case PendingDrop(absorbed_by=None):
+            policies.check_unprotected(connection, securable)
+
+
+def result_of(context: CommitContext, change: PendingChange) -> CommitResult:
+    """Returns what a change gives, if its metadata file exists already."""
+    return _prepare(context, change, [])
 
 
 def _prepare(context: CommitContext, change: PendingChange, written: list[str]) -> CommitResult:
@@ -187,7 +204,6 @@ def _new_record(
 
 def _add(connection: Connection, context: CommitContext, record: TableRecord, is_undrop: bool) -> None:
     securable = privileges.table(context.warehouse.securable, record.name, record.id)
-    policies.check_residency(connection, context.warehouse, securable)
     tables.add(connection, context.warehouse, record, context.now)
     if is_undrop:
         dropped_tables.remove(connection, record.id)
@@ -196,20 +212,15 @@ def _add(connection: Connection, context: CommitContext, record: TableRecord, is
         context.access.grant_ownership(connection, context.caller.principal, securable)
 
 
-def _rename(connection: Connection, warehouse: Warehouse, change: PendingRename) -> None:
-    old = privileges.table(warehouse.securable, change.name, change.table_id)
-    new = privileges.table(warehouse.securable, change.new_name, change.table_id)
-    policies.check_unprotected(connection, old, new)
-    policies.check_residency(connection, warehouse, new)
-    tables.rename(connection, warehouse, change.record, change.new_name)
-
-
-def _delete_old_metadata_files(warehouse: Warehouse, change: PendingUpdate) -> None:
+def delete_old_metadata_files(warehouse: Warehouse, change: PendingChange) -> None:
+    if not isinstance(change, PendingUpdate) or is_registration(change):
+        return
     if not bool_property(change.after.properties, "write.metadata.delete-after-commit.enabled"):
         return
     unlisted = _logged_files(change.before) - _logged_files(change.after)
-    table_locations = set(map(locations.resolve, reservations.declared_locations(change.after)))
-    warehouse.store.delete(file for file in unlisted if reservations.covers(table_locations, file))
+    with suppress(CatalogError):  # the commit stands, whatever becomes of the old files
+        table_locations = set(map(locations.resolve, reservations.declared_locations(change.after)))
+        warehouse.store.delete(file for file in unlisted if reservations.covers(table_locations, file))
 
 
 def _logged_files(table: Table) -> set[str]:

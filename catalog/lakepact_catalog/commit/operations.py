@@ -55,7 +55,7 @@ class Create:
             metadata = table_builder.create(self.request, new.uuid, new.default_location, context.now_ms)
         else:
             metadata = view_builder.create(self.request, new.uuid, new.default_location, context.now_ms)
-        return PendingCreate(kind, new.name, new.table_id, Table(metadata))
+        return PendingCreate(kind, new.name, new.table_id, Table(metadata), request=self.request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +88,7 @@ class UpdateTable:
             next(format_versions, table_builder.DEFAULT_FORMAT), str(new.uuid), new.default_location
         )
         metadata = table_builder.apply_updates(empty, None, self.request.updates, context.now_ms)
-        return PendingCreate("table", new.name, new.table_id, Table(metadata))
+        return PendingCreate("table", new.name, new.table_id, Table(metadata), request=self.request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +117,7 @@ class UpdateView:
         record, file = context.load_for_write(self.name, "view")
         requirements.check(self.request.requirements or (), file.table.metadata)
         metadata = view_builder.apply_updates(file.table.metadata, self.request.updates, context.now_ms)
-        return update_or_no_change(record, file, metadata)
+        return update_or_no_change(record, file, metadata, self.request)
 
 
 @dataclass(frozen=True, slots=True)
@@ -212,7 +212,8 @@ class PinSnapshot:
         metadata = table_builder.apply_updates(
             file.table.metadata, file.location, ref_updates, context.now_ms
         )
-        return update_or_no_change(record, file, metadata, "pinned")
+        request = requests.CommitTableRequest(updates=ref_updates)
+        return update_or_no_change(record, file, metadata, request, "pinned")
 
 
 def read_for_registration(warehouse: Warehouse, location: str, kind: TableKind) -> MetadataFile:
@@ -236,7 +237,7 @@ def _update_table(
     after = table_builder.apply_updates(before, file.location, request.updates, context.now_ms)
     _check_pins(context, record, before, after)
     return update_or_no_change(
-        record, file, after, action, table_builder.replaces(request.updates, before, after)
+        record, file, after, request, action, table_builder.replaces(request.updates, before, after)
     )
 
 

@@ -7,6 +7,12 @@ from lakepact_catalog.model.records import Rebuild, TableKind, TableRecord
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
+from lakepact_iceberg.metadata.requests import (
+    CommitTableRequest,
+    CommitViewRequest,
+    CreateTableRequest,
+    CreateViewRequest,
+)
 from lakepact_iceberg.metadata.table import Table
 
 
@@ -19,8 +25,9 @@ class PendingCreate:
     table_id: str
     after: Table
     file: MetadataFile | None = None  # set if a file with this metadata exists already
-    action: Literal["", "registered", "undropped", "replaced", "quarantined"] = ""
+    action: Literal["", "registered", "undropped", "replaced", "quarantined", "discovered"] = ""
     undrop_of: TableRecord | None = None
+    request: CreateTableRequest | CreateViewRequest | CommitTableRequest | None = None  # for a REST upstream
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +67,7 @@ class PendingUpdate(_OnExistingTable):
     file: MetadataFile | None = None  # set if a file with this metadata exists already
     action: str = ""  # what the history calls it, such as "restored", where "updated" says too little
     replaces_data: bool = False  # no old data file stays readable, so the schema may change freely
+    request: CommitTableRequest | CommitViewRequest | None = None  # for a REST upstream
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,12 +152,17 @@ class CommitResult:
 
 
 def update_or_no_change(
-    record: TableRecord, current: MetadataFile, metadata: Json, action: str = "", replaces_data: bool = False
+    record: TableRecord,
+    current: MetadataFile,
+    metadata: Json,
+    request: CommitTableRequest | CommitViewRequest,
+    action: str = "",
+    replaces_data: bool = False,
 ) -> PendingUpdate | NoChange:
     """The metadata builders return the very object that they were given if no update changed it."""
     if metadata is current.table.metadata:
         return NoChange(record, current)
-    return PendingUpdate(record, current.table, Table(metadata), action=action, replaces_data=replaces_data)
+    return PendingUpdate(record, current.table, Table(metadata), None, action, replaces_data, request)
 
 
 def is_registration(change: PendingChange) -> bool:

@@ -1,11 +1,10 @@
 """The one commit path: every change to a table or a view passes through `CommitPipeline`."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TypeVar
-
-from sqlalchemy import Connection
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.commit import (
@@ -16,15 +15,17 @@ from lakepact_catalog.commit import (
     rebasing,
     rebuilds,
     refusal_events,
+    transactions,
 )
-from lakepact_catalog.commit.backend import TableBackend
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import ContractEnforcer, EnforcementResult, revalidate_views
-from lakepact_catalog.commit.location_checks import LocationClaim
+from lakepact_catalog.commit.gateway.gateway import Gateway
 from lakepact_catalog.commit.locks import TableLocks
-from lakepact_catalog.commit.operations import Create, Operation
+from lakepact_catalog.commit.native_backend import NativeBackend, check_policies
+from lakepact_catalog.commit.operations import Create, Operation, Rename
 from lakepact_catalog.commit.pending import (
     CommitResult,
+    NoChange,
     PendingAssetCreate,
     PendingAssetUpdate,
     PendingChange,
@@ -38,18 +39,18 @@ from lakepact_catalog.commit.turns import ATTEMPTS, Turn
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller, check_may_change
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import dropped_tables, idempotency, reservations, unverified, warehouses
+from lakepact_catalog.store import idempotency, reservations, warehouses
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.console_urls import ConsoleUrls
-from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.errors import (
     BadRequestError,
+    CatalogError,
     ConcurrentModificationError,
     ConflictError,
-    OutcomeUnknownError,
 )
 from lakepact_common.json_types import Json
+from lakepact_common.names import Identifier
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_iceberg.io.stores import deleted_on_error
 from lakepact_iceberg.metadata.table import Table
@@ -64,7 +65,8 @@ class CommitPipeline:
     access: AccessControl
     tables: TableStore
     enforcer: ContractEnforcer
-    backend: TableBackend
+    backend: NativeBackend
+    gateway: Gateway
     locks: TableLocks
     usage: UsageRecorder
     urls: ConsoleUrls
@@ -85,7 +87,9 @@ class CommitPipeline:
                 context = self.context(caller, warehouse, turn)
                 try:
                     with deleted_on_error(warehouse.store, context.written):
-                        checked = quarantine.divert(context, self.enforcer, self._check(context, operations))
+                        checked = quarantine.divert(
+                            context, self.enforcer, self._check_current(context, operations)
+                        )
                         if any(result.violations for result in checked):
                             raise refusal_events.record(
                                 self.log, self.urls, self.enforcer.checker, context, checked
@@ -96,8 +100,7 @@ class CommitPipeline:
                 except ConcurrentModificationError:
                     turn.wait()
                 else:
-                    for result in results:
-                        self._after_commit(context, result)
+                    self._count_writes(context, results)
                     return _requested(results, len(operations))
         raise ConflictError(
             f"The table changed {ATTEMPTS} times while this commit was being made. Try again."
@@ -110,8 +113,7 @@ class CommitPipeline:
             checked = self.enforcer.check(context, ending)
             if not any(result.violations or result.overridden for result in checked):
                 with suppress(ConcurrentModificationError):
-                    for result in self._apply(context, checked, 0, None):
-                        self._after_commit(context, result)
+                    self._apply(context, checked, 0, None)
                 return
 
     def dry_run(
@@ -119,6 +121,7 @@ class CommitPipeline:
     ) -> list[PendingChange]:
         """Returns what a commit would do. Nothing changes, and a refusal gives no event."""
         try:
+            self.gateway.refresh_for_commit(caller, warehouse, _names_in(operations))
             checked = self._check(self.context(caller, warehouse), operations)
         except OverdueRebuildError as overdue:
             self.end_overdue_rebuild(warehouse, overdue.record)
@@ -127,12 +130,19 @@ class CommitPipeline:
             raise refusal_events.error(checked)
         return [result.change for result in _requested(checked, len(operations))]
 
-    def stage(self, caller: Caller, warehouse: Warehouse, create: Create) -> Table:
-        """Returns the metadata that a create would start from. Contracts check the commit that finishes it."""
+    def stage(self, caller: Caller, warehouse: Warehouse, create: Create) -> tuple[Table, Json | None]:
+        """Returns the metadata that a create would start from, and any access to its files that an upstream gives.
+
+        Contracts check the commit that finishes it.
+        """
+        self.gateway.refresh_for_commit(caller, warehouse, [create.name])
         context = self.context(caller, warehouse)
         change = rebuilds.with_held_id(context, create.propose(context))
         check_may_change(caller, change.name)
         claim = location_checks.check(context, change)
+        if upstream := self.gateway.stage(context, change):
+            change = replace(change, after=upstream.file.table)
+            claim = location_checks.chosen_by_upstream(context, change)
         if (
             warehouse.delegation or not caller.principal.unrestricted
         ):  # nobody else may now take its locations
@@ -142,27 +152,29 @@ class CommitPipeline:
                 unreserved = replace(
                     claim, locations=claim.locations - reservations.held_by(connection, change.table_id)
                 )
-                _reserve(
-                    connection, warehouse, location_checks.staging_id(caller, change.name), unreserved, until
-                )
+                staging_id = location_checks.staging_id(caller, change.name)
+                transactions.reserve(connection, warehouse, staging_id, unreserved, until)
         for directory in ("data", "metadata"):  # DuckDB makes no directories, and Trino wants no file there
             warehouse.store.prepare(f"{change.after.metadata['location']}/{directory}")
-        return change.after
+        return change.after, upstream.storage if upstream else None
 
     def context(self, caller: Caller, warehouse: Warehouse, turn: Turn | None = None) -> CommitContext:
         database = self.log.database
         turn = turn or Turn(database, warehouse, ())
         return CommitContext(caller, warehouse, self.log.clock(), database, self.access, self.tables, turn)
 
-    @contextmanager
-    def transaction(self) -> Iterator[UnitOfWork]:
-        try:
-            with self.log.transaction() as transaction:
-                yield transaction
-        except DB_UNAVAILABLE as error:
-            raise OutcomeUnknownError(
-                "The database failed during the commit. Load the table to see if it took effect."
-            ) from error
+    def _check_current(
+        self, context: CommitContext, operations: Sequence[Operation]
+    ) -> list[EnforcementResult]:
+        """The mirror of an upstream catalog may be behind, so no commit is refused on its word alone."""
+        warehouse = context.warehouse
+        if warehouse.upstream:
+            with suppress(CatalogError):
+                checked = self._check(context, operations)
+                if self.gateway.is_conclusive(checked):
+                    return checked
+            self.gateway.refresh_for_commit(context.caller, warehouse, _names_in(operations))
+        return self._check(context, operations)
 
     def _check(self, context: CommitContext, operations: Sequence[Operation]) -> list[EnforcementResult]:
         """Proposes the operations' changes, and checks them. The changes that go with them come first."""
@@ -186,8 +198,22 @@ class CommitPipeline:
         requested: int,
         hook: TransactionHook | None,
     ) -> list[CommitResult]:
-        with self.backend.prepare(context, [result.change for result in checked]) as results:
-            self._run_transaction(context, checked, results, _requested(results, requested), hook)
+        is_forwarded = [
+            self.gateway.forwards(context.warehouse, verdict.change)
+            and not isinstance(verdict.change, NoChange)
+            for verdict in checked
+        ]
+        if any(is_forwarded) and hook is None:
+            return self.gateway.commit(context, checked)
+        # A run's pins need not land together, and the run is recorded only once all of them have.
+        pinned = [self.gateway.commit(context, [verdict])[0] for verdict in compress(checked, is_forwarded)]
+        own = [verdict for verdict, forwarded in zip(checked, is_forwarded, strict=True) if not forwarded]
+        with self.backend.prepare(context, [verdict.change for verdict in own]) as prepared:
+            sources = (iter(prepared), iter(pinned))
+            results = [next(sources[forwarded]) for forwarded in is_forwarded]
+            self._run_transaction(context, own, prepared, _requested(results, requested), hook)
+        for result in prepared:
+            self.backend.after_commit(context, result)
         return results
 
     def _run_transaction(
@@ -198,61 +224,39 @@ class CommitPipeline:
         requested: list[CommitResult],
         hook: TransactionHook | None,
     ) -> None:
-        with self.transaction() as transaction:
+        with transactions.begin(self.log) as transaction:
             connection = transaction.connection
             if len(checked) > 1 or any(result.needs_warehouse_lock for result in checked):
                 warehouses.lock(connection, context.warehouse)
             revalidate_views(connection, context.warehouse, checked)
             for enforcement, result in zip(checked, results, strict=True):
+                check_policies(connection, context.warehouse, result.change)
                 self.backend.apply(connection, context, result)
-                _reserve(connection, context.warehouse, result.record.id, enforcement.claim)
-                if enforcement.needs_worker:
-                    unverified.mark(connection, result.record, _previous_snapshot_id(result.change))
+                transactions.reserve(connection, context.warehouse, result.record.id, enforcement.claim)
                 commit_events.record_commit(transaction, context, result, enforcement)
             self.enforcer.revalidate(transaction, context, checked)
             if hook:
                 hook(transaction, requested)
-            idempotency.save(connection, context.caller, idempotent_outcome(requested), context.now)
+            idempotency.save(
+                connection, context.caller, transactions.idempotent_outcome(requested), context.now
+            )
 
-    def _after_commit(self, context: CommitContext, result: CommitResult) -> None:
-        if context.caller is not SYSTEM_CALLER and _counts_as_write(result.change):
-            self.usage.count(result.record.id, context.caller, "commits", context.now)
-        self.backend.after_commit(context, result)
+    def _count_writes(self, context: CommitContext, results: list[CommitResult]) -> None:
+        for result in results:
+            if context.caller is not SYSTEM_CALLER and _counts_as_write(result.change):
+                self.usage.count(result.record.id, context.caller, "commits", context.now)
 
 
 def _requested(items: list[T], count: int) -> list[T]:
     return items[len(items) - count :]
 
 
-def _previous_snapshot_id(change: PendingChange) -> int | None:
-    return (
-        change.before.main_id
-        if isinstance(change, PendingUpdate | PendingReplace) and change.before
-        else None
-    )
-
-
-def _reserve(
-    connection: Connection,
-    warehouse: Warehouse,
-    reservation_id: str,
-    claim: LocationClaim,
-    until: float | None = None,
-) -> None:
-    for table_id in claim.replaces_dropped:
-        dropped_tables.forget_keep_files(connection, table_id)
-    if claim.locations:
-        reservations.reserve(connection, warehouse, reservation_id, claim.locations, until)
+def _names_in(operations: Sequence[Operation]) -> list[Identifier]:
+    new_names = [operation.to for operation in operations if isinstance(operation, Rename)]
+    return [*(operation.name for operation in operations), *new_names]
 
 
 def _counts_as_write(change: PendingChange) -> bool:
     if isinstance(change, PendingUpdate):
         return change.action != "pinned"
     return isinstance(change, PendingCreate | PendingAssetCreate | PendingAssetUpdate | PendingReplace)
-
-
-def idempotent_outcome(results: list[CommitResult]) -> Json:
-    """Returns what a retry needs in order to be answered like the request itself."""
-    if not results or results[0].file is None:
-        return {}
-    return {"file": results[0].file.location, "name": results[0].change.name, "id": results[0].record.id}

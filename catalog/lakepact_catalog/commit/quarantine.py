@@ -6,8 +6,9 @@ from lakepact_catalog.commit import quarantine_table
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import ContractEnforcer, EnforcementResult
 from lakepact_catalog.commit.location_checks import LocationClaim
-from lakepact_catalog.commit.pending import PendingChange, PendingRename
+from lakepact_catalog.commit.pending import PendingChange, PendingRename, existing_record
 from lakepact_catalog.commit.rebuilds import Claimed
+from lakepact_catalog.store import mirrors
 from lakepact_common.errors import BadRequestError
 from lakepact_common.names import Identifier, fold_path
 from lakepact_contracts.checks.results import NO_ANSWER
@@ -39,6 +40,10 @@ def divert(
         if not result.violations:
             continue
         try:
+            with context.database.read() as connection:
+                change = result.change
+                if mirrors.is_upstream(connection, context.warehouse, change.name, existing_record(change)):
+                    raise InconclusiveError("an upstream catalog owns the table")
             if fold_path(quarantine_table.name_for(result.change.name)) in names:
                 raise InconclusiveError("the same transaction changes the quarantine")
             splits[index] = BatchSplitter(context, enforcer.checker, result).split()

@@ -27,7 +27,7 @@ from lakepact_catalog.commit.pending import (
 )
 from lakepact_catalog.model import identifiers, table_ids
 from lakepact_catalog.model.records import Rebuild, TableRecord
-from lakepact_catalog.store import contracts, namespaces, reservations, tables
+from lakepact_catalog.store import contracts, mirrors, namespaces, reservations, tables
 from lakepact_common.errors import ConflictError, DamagedMetadataError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, format_name
@@ -141,6 +141,8 @@ def _start(context: CommitContext, change: PendingDrop | PendingRename) -> Rebui
     if isinstance(change, PendingRename) and _is_governed(context, change.new_name):
         return None
     with context.database.read() as connection:
+        if mirrors.is_upstream(connection, context.warehouse, record.name, record):
+            return None  # its other clients could not be shown the old table
         governing = contracts.governing(connection, context.warehouse, record.name)
         old_locations = reservations.held_by(connection, record.id)
     states = [lifecycle.as_of(stored.state, context.now) for stored in governing]

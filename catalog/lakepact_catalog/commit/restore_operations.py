@@ -26,6 +26,7 @@ from lakepact_iceberg.io.stores import MissingFileError
 from lakepact_iceberg.manifest import manifests
 from lakepact_iceberg.metadata import table_builder, updates
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
+from lakepact_iceberg.metadata.requests import CommitTableRequest
 from lakepact_iceberg.metadata.table import NAME_MAPPING, Table
 
 _UPDATES = TypeAdapter(list[updates.TableUpdate])
@@ -57,17 +58,18 @@ class Restore:
             table_updates.append(
                 {"action": "set-properties", "updates": {NAME_MAPPING: earlier.properties[NAME_MAPPING]}}
             )
-        metadata = table_builder.apply_updates(
-            base, file.location, _UPDATES.validate_python(table_updates), context.now_ms
-        )
+        request = CommitTableRequest.model_validate({"updates": table_updates})
+        metadata = table_builder.apply_updates(base, file.location, request.updates, context.now_ms)
         if metadata is base:
             return NoChange(record, file)
         # No file that `main` holds is newer than its schema, but a file on another branch might be.
         has_other_branches = any(
             ref["type"] == "branch" and name != "main" for name, ref in metadata["refs"].items()
         )
+        # No update can put back a snapshot or a schema under its old id.
+        whole = request if base == file.table.metadata else None
         return PendingUpdate(
-            record, file.table, Table(metadata), action="restored", replaces_data=not has_other_branches
+            record, file.table, Table(metadata), None, "restored", not has_other_branches, whole
         )
 
     def _read_earlier_version(self, context: CommitContext, record: TableRecord, current: Table) -> Table:

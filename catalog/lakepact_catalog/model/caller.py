@@ -28,6 +28,7 @@ class Caller:
     engine: str = "other"
     idempotency_key: IdempotencyKey | None = None
     is_engine: bool = False  # whether it calls the Iceberg REST API, through which alone a table is rebuilt
+    wants_credentials: bool = False  # whether it has asked for vended credentials
 
     @property
     def identity(self) -> str:
@@ -36,6 +37,7 @@ class Caller:
 
 
 SYSTEM_CALLER = Caller("lakepact", SUPERUSER)  # for work that the catalog does by itself
+UNKNOWN_CALLER = Caller("unknown", SUPERUSER)  # whoever has written straight to an upstream catalog
 
 
 def check_may_change(caller: Caller, name: Identifier) -> None:

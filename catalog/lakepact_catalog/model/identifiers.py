@@ -27,6 +27,14 @@ def key(name: Identifier) -> str:
     return folded
 
 
+def is_valid(name: Identifier) -> bool:
+    try:
+        key(name)
+    except BadRequestError:
+        return False
+    return True
+
+
 def is_system(name: Identifier) -> bool:
     return bool(name) and fold_case(name[0]) == SYSTEM_NAMESPACE
 

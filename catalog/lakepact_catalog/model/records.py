@@ -39,6 +39,11 @@ class Warehouse:
         return self.options.get("region") or self.options.get("s3.region")
 
     @property
+    def upstream(self) -> str:
+        """The type of the catalog that the warehouse stands in front of, if any."""
+        return self.options.get("upstream.type", "")
+
+    @property
     def delegation(self) -> str:
         return self.options.get("delegation", "")
 

@@ -24,6 +24,7 @@ from lakepact_catalog.rest.routing import IcebergContext, IcebergRouter, QueuedC
 from lakepact_catalog.rest.table_response import etag, table_response
 from lakepact_catalog.services.tables import LoadedTable
 from lakepact_catalog.storage.s3_signer import SignRequest
+from lakepact_catalog.upstream.catalogs import UpstreamFeatures
 from lakepact_common.errors import BadRequestError, NotFoundError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.metadata import requests
@@ -92,10 +93,11 @@ def commit_transaction(context: IcebergContext, body: requests.CommitTransaction
 @router.add("GET", "/config", query={"warehouse": str})
 def get_config(context: IcebergContext) -> Json:
     name = params.query_text(context.request, "warehouse") or DEFAULT_WAREHOUSE
+    features = context.services.tables.upstream_features(context.caller, name)
     endpoints = [
         f"{route.method} {route.path.removeprefix('/catalog').replace('plan_id', 'plan-id')}"
         for route in router.routes
-        if "{prefix}" in route.path
+        if "{prefix}" in route.path and (features is None or _is_served(route.path, features))
     ]
     return {
         "defaults": {},
@@ -310,6 +312,11 @@ def fetch_scan_tasks(context: IcebergContext, body: requests.FetchScanTasksReque
     return context.services.scan_planning.fetch_tasks(
         context.caller, warehouse_name(context), name, body.plan_task
     )
+
+
+def _is_served(path: str, features: UpstreamFeatures) -> bool:
+    needs = {"view": features.views, "/transactions/": features.transactions, "/register": features.register}
+    return all(is_met for part, is_met in needs.items() if part in path)
 
 
 def _commit_and_load(context: IcebergContext, operation: Operation) -> Response:

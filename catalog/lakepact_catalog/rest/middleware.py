@@ -21,6 +21,7 @@ from lakepact_catalog.model.principals import ANONYMOUS, SUPERUSER, Principal
 from lakepact_catalog.rest import error_responses
 from lakepact_catalog.rest.commit_queue import CommitQueue
 from lakepact_catalog.rest.db_timeout import DatabaseTimeout
+from lakepact_catalog.rest.gateway_pools import GatewayPools
 from lakepact_catalog.rest.load_shedding import Admission, LoadClass, LoadShedder
 from lakepact_catalog.rest.rate_limit import RateLimiter
 from lakepact_catalog.services.audit import AuditService
@@ -71,6 +72,7 @@ class RequestMiddleware:
         # There are two pools, so that commits that wait for storage or for a lock never hold up a read.
         self.readers = ThreadPoolExecutor(16, "read")
         self.writers = ThreadPoolExecutor(64, "write")
+        self.gateways = GatewayPools()
         self._audit = audit
         self._database_timeout = DatabaseTimeout(database)
         seconds = Histogram(
@@ -154,6 +156,7 @@ class RequestContext(Generic[S]):
         self.services = services
         self.caller = _ANONYMOUS_CALLER
         self.token: str | None = None
+        self.threads = middleware.writers if route.load == "writes" else middleware.readers
         self._admission = admission
 
     async def authenticate_from_header(self) -> None:
@@ -164,7 +167,8 @@ class RequestContext(Generic[S]):
             f"{headers.get('user-agent', '')[:100]} {headers.get('x-client-version', '')[:100]}"
         )
         actor = _claimed_actor(headers.get(ACTOR_HEADER, "")) if principal.unrestricted else principal.name
-        self.caller = Caller(actor, principal, engine, is_engine=self.route.is_iceberg)
+        wants_credentials = "vended-credentials" in headers.get("x-iceberg-access-delegation", "")
+        self.caller = Caller(actor, principal, engine, None, self.route.is_iceberg, wants_credentials)
 
     async def authenticate(self, token: str | None) -> Principal:
         """Verifies a bearer token, and counts the request against its principal's rate limit."""
@@ -213,7 +217,9 @@ class RequestContext(Generic[S]):
 
     def run(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
         """Runs blocking work in the thread pool that suits the route."""
-        return (self.run_write if self.route.load == "writes" else self.run_read)(function, *arguments)
+        return asyncio.get_running_loop().run_in_executor(
+            self.threads, copy_context().run, function, *arguments
+        )
 
     def run_read(self, function: Callable[..., T], *arguments: Any) -> Awaitable[T]:
         return asyncio.get_running_loop().run_in_executor(

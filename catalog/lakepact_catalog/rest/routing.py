@@ -164,6 +164,19 @@ class _Endpoint:
         await response(scope, receive, send)
 
     async def _handle(self, context: IcebergContext) -> Response:
+        warehouses = context.services.warehouses
+        name = warehouse_name(context)
+        if self._route.path.endswith("/config"):
+            name = params.query_text(context.request, "warehouse") or name
+        has_upstream = warehouses.has_upstream_cached(name)
+        if has_upstream is None:
+            has_upstream = not self._route.is_public and await context.run_read(warehouses.has_upstream, name)
+        if not has_upstream:
+            return await self._serve(context)
+        with self._middleware.gateways.admit(name) as context.threads:
+            return await self._serve(context)
+
+    async def _serve(self, context: IcebergContext) -> Response:
         route = self._route
         if self._is_async:
             return _render(await route.handler(context), route.status)

@@ -8,6 +8,8 @@ from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.commit import contract_transitions
 from lakepact_catalog.commit.contract_transitions import Transition
+from lakepact_catalog.commit.gateway import support
+from lakepact_catalog.commit.gateway.gateway import Gateway
 from lakepact_catalog.commit.locks import TableLocks
 from lakepact_catalog.commit.turns import ATTEMPTS
 from lakepact_catalog.model import identifiers
@@ -40,6 +42,8 @@ from lakepact_common.errors import (
     BadRequestError,
     ConcurrentModificationError,
     ConflictError,
+    RateLimitedError,
+    UnavailableError,
 )
 from lakepact_common.models import parse_identifier
 from lakepact_common.names import Identifier, quote
@@ -85,6 +89,7 @@ class ContractService:
     locks: TableLocks
     usage: UsageRecorder
     inputs: RuleInputs
+    gateway: Gateway
 
     def plan(self, caller: Caller, warehouse_name: str, file: ContractFile) -> ContractPlan:
         """Returns what applying the file would do. Nothing changes."""
@@ -366,13 +371,24 @@ class ContractService:
         in_force = before.contract if before and before.binding else None
         # A file that ends a contract, or that repeats the one in force, promises nothing new.
         if validation.contract.status in ("draft", "active") and validation.contract != in_force:
+            for table in validation.contract.tables:
+                with suppress(
+                    UnavailableError, RateLimitedError
+                ):  # what the mirror lacks is judged when it is found
+                    self.gateway.refresh(caller, validation.warehouse, table.name)
             validation.run(in_force)
+            self._warn_of_upstream(validation)
             self._warn_of_dependencies(caller, validation, before, after)
         checked = replace(
             transition, seen_version=stored.version if stored else 0, seen_tables=validation.tables
         )
         plan = contract_plans.build(before, after, validation, self.log.clock())
         return PreparedApply(plan, checked, before, after)
+
+    def _warn_of_upstream(self, validation: ContractValidation) -> None:
+        for promises in validation.contract.tables:
+            if self.gateway.owns(validation.warehouse, promises.name, validation.tables[promises.name]):
+                validation.warnings |= dict.fromkeys(support.warnings_about(promises))
 
     def _warn_of_dependencies(
         self,

@@ -1,9 +1,12 @@
 """Checks promises after commits: those about all of a table's data, and those about its freshness."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from lakepact_catalog.commit.gateway import bypasses
+from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
 from lakepact_catalog.services import freshness, spark_checks
 from lakepact_catalog.services.findings import Findings, PreviousFindings, record_findings
@@ -12,11 +15,12 @@ from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.services.spark_checks import SparkChecker
 from lakepact_catalog.spark.connect import SparkServer
 from lakepact_catalog.spark.rule_sql import SparkSnapshot
-from lakepact_catalog.store import contracts, unverified
-from lakepact_catalog.store.check_results import CheckFinding
+from lakepact_catalog.store import check_results, contracts, tables, unverified
+from lakepact_catalog.store.check_results import CheckFinding, CheckRecord
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common import durations
 from lakepact_common.db.engine import Database
+from lakepact_common.errors import ConcurrentModificationError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
 from lakepact_contracts.checks import table_checks
@@ -47,6 +51,8 @@ class ContractMonitor:
     def check_data(self, warehouse: Warehouse, name: Identifier) -> bool:
         """Returns False if a result may change without a commit: it is unproven, or its query reads the clock."""
         record = self.tables.lookup(warehouse, name)
+        if record and not record.asset:
+            self._close_repaired_bypasses(warehouse, record)
         if record is None or record.kind != "table":
             return True
         table = self.tables.metadata_file(warehouse, record).table
@@ -72,6 +78,24 @@ class ContractMonitor:
                 findings |= {(stored.id, finding.key): finding for finding in found}
         record_findings(self.log, warehouse, record, table.main_id, "data", findings)
         return not reads_the_clock and all(finding.state != "unproven" for finding in findings.values())
+
+    def _close_repaired_bypasses(self, warehouse: Warehouse, record: TableRecord) -> None:
+        with self.log.database.read() as connection:
+            if not check_results.of_table(connection, record.id, "bypass"):
+                return
+        table = self.tables.metadata_file(warehouse, record).table
+        in_force = {stored.id: promises for stored, promises in self._in_force(warehouse, record)}
+
+        def reason_to_close(check: CheckRecord) -> str | None:
+            promises = in_force.get(check.stored_contract_id)
+            if promises and bypasses.still_breaks(check.finding, promises, table, self.log.clock()):
+                return None
+            return f"{format_name(record.name)} has been repaired, or the promise has ended: {check.finding.promise}."
+
+        # A commit that comes in between schedules another check.
+        with suppress(ConcurrentModificationError), self.log.transaction() as transaction:
+            tables.lock_unchanged(transaction.connection, record)
+            bypasses.close(transaction, SYSTEM_CALLER, warehouse, record, reason_to_close)
 
     def _spark_checker(
         self, warehouse: Warehouse, record: TableRecord, table: Table, promises: TablePromises

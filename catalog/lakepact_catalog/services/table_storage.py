@@ -6,6 +6,7 @@ from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.auth.storage_access import StorageAccess, StorageDelegation
 from lakepact_catalog.commit import location_checks
+from lakepact_catalog.commit.gateway.gateway import Gateway
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
@@ -24,9 +25,12 @@ class TableStorageService:
     resolver: NameResolver
     tables: TableStore
     delegation: StorageDelegation
+    gateway: Gateway
 
     def credentials(self, caller: Caller, warehouse_name: str, name: Identifier) -> list[Json]:
-        return self.delegation.credentials(self._authorize(caller, warehouse_name, name, "read"))
+        access = self._authorize(caller, warehouse_name, name, "read")
+        offered = self.gateway.vended_storage(replace(caller, wants_credentials=True), access.warehouse, name)
+        return self.delegation.credentials(access, offered)
 
     def sign(self, caller: Caller, warehouse_name: str, name: Identifier, request: SignRequest) -> Json:
         storage = self._authorize(caller, warehouse_name, name, "write" if request.writes else "read")

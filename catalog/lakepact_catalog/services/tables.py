@@ -22,6 +22,7 @@ from lakepact_catalog.store.table_versions import VersionedTable, VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
+from lakepact_catalog.upstream.catalogs import UpstreamFeatures
 from lakepact_common.errors import CatalogError, MetadataFileLostError, OutcomeUnknownError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
@@ -65,6 +66,7 @@ class TableService:
 
     def open(self, caller: Caller, warehouse_name: str, name: Identifier) -> OpenTable:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
+        offered = self.pipeline.gateway.refresh_for_load(caller, warehouse, name)
         record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
         if record.replacement and record.rebuild and record.rebuild.deadline <= self.log.clock():
             self.pipeline.end_overdue_rebuild(warehouse, record)  # the empty table may be due to take over
@@ -72,13 +74,13 @@ class TableService:
         return (
             self._open_version(caller, warehouse, versioned)
             if versioned
-            else self._open(caller, warehouse, record)
+            else self._open(caller, warehouse, record, offered)
         )
 
     async def open_cached(self, caller: Caller, warehouse_name: str, name: Identifier) -> OpenTable | None:
         """Opens a table on the event loop. Returns None if that takes more than reading the table's pointer."""
         warehouse = self.warehouses.cached(warehouse_name)
-        if warehouse is None or warehouse.delegation:
+        if warehouse is None or warehouse.delegation or warehouse.upstream:
             return None
         record = await self.tables.lookup_async(warehouse, name)
         if record is None or record.kind != "table" or record.rebuild:
@@ -96,12 +98,14 @@ class TableService:
 
     def load_view(self, caller: Caller, warehouse_name: str, name: Identifier) -> LoadedTable:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
+        self.pipeline.gateway.refresh(caller, warehouse, name, "view")
         record = self.resolver.table(caller, warehouse, name, "read", "view")
         self.usage.count(record.id, caller, "loads", self.log.clock())
         return LoadedTable(self.tables.metadata_file(warehouse, record), {"config": warehouse.client_config})
 
     def check_exists(self, caller: Caller, warehouse_name: str, name: Identifier, kind: TableKind) -> None:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
+        self.pipeline.gateway.refresh(caller, warehouse, name, kind)
         self.resolver.table_or_version(caller, warehouse, name, "describe", kind)
 
     def list_names(
@@ -116,6 +120,8 @@ class TableService:
         """Lists the tables or the views of a namespace that the caller may see. `after` is a key."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         self.access.require_visible(caller.principal, privileges.namespace(warehouse.securable, namespace))
+        if not after:
+            self.pipeline.gateway.refresh_listing(warehouse, namespace)
 
         def fetch(after: str) -> list[tuple[Identifier, Securable]]:
             records = self.tables.list_as(caller, warehouse, kind, namespace, after, limit)
@@ -125,6 +131,10 @@ class TableService:
             ]
 
         return visible_names(self.access, caller, fetch, after, limit)
+
+    def upstream_features(self, caller: Caller, warehouse_name: str) -> UpstreamFeatures | None:
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        return self.pipeline.gateway.links.of(warehouse).features if warehouse.upstream else None
 
     def choose_spelling(
         self, caller: Caller, warehouse_name: str, preferred: Identifier, other: Identifier
@@ -148,7 +158,10 @@ class TableService:
         # In the spec an update's reply carries no credentials, and a commit that stands must not fail for want of them.
         if record.kind == "table" and isinstance(operation, Create | Register):
             storage = StorageAccess(caller, warehouse, record.name, record.id, write=True)
-            return LoadedTable(result.file, self.delegation.table_config(storage))
+            offered = None
+            with suppress(CatalogError):
+                offered = self.pipeline.gateway.vended_storage(caller, warehouse, record.name)
+            return LoadedTable(result.file, self.delegation.table_config(storage, offered))
         return LoadedTable(result.file, {"config": warehouse.client_config})
 
     def commit_appends(
@@ -176,15 +189,16 @@ class TableService:
     def stage(self, caller: Caller, warehouse_name: str, create: Create) -> Json:
         """Returns the spec's result of a staged create, which has metadata but no metadata file."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        staged = self.pipeline.stage(caller, warehouse, create)
+        staged, offered = self.pipeline.stage(caller, warehouse, create)
         storage = StorageAccess(
             caller, warehouse, create.name, location_checks.staging_id(caller, create.name), write=True
         )
-        return {"metadata": staged.metadata, **self.delegation.table_config(storage)}
+        return {"metadata": staged.metadata, **self.delegation.table_config(storage, offered)}
 
     def drop(self, caller: Caller, warehouse_name: str, drop: Drop) -> None:
-        (result,) = self.pipeline.commit(caller, self.resolver.warehouse(caller, warehouse_name), [drop])
-        if not self.drop_grace:
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        (result,) = self.pipeline.commit(caller, warehouse, [drop])
+        if not self.drop_grace or warehouse.upstream:
             self.purger.purge_soon(caller, result.record.id)
 
     def check_registration(self, caller: Caller, warehouse_name: str, metadata_location: str) -> None:
@@ -206,8 +220,10 @@ class TableService:
                 admitted.append(waiting)
         return AppendGroup(self.pipeline, warehouse, name) if warehouse else None, admitted
 
-    def _open(self, caller: Caller, warehouse: Warehouse, record: TableRecord) -> OpenTable:
-        storage = self.delegation.load_config(caller, warehouse, record)
+    def _open(
+        self, caller: Caller, warehouse: Warehouse, record: TableRecord, offered: Json | None = None
+    ) -> OpenTable:
+        storage = self.delegation.load_config(caller, warehouse, record, None, offered)
         if warehouse.store.has_lost(record.metadata_location):
             raise MetadataFileLostError(f"Failed to open input stream for file: {record.metadata_location}")
         self.usage.count(record.id, caller, "loads", self.log.clock())

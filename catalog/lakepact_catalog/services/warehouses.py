@@ -14,9 +14,12 @@ from lakepact_catalog.model import privileges, warehouse_roots
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import SERVER
 from lakepact_catalog.model.records import DEFAULT_PROJECT, DEFAULT_WAREHOUSE, Warehouse
+from lakepact_catalog.services import upstream_setup
 from lakepact_catalog.storage import storage_options, warehouse_storage
-from lakepact_catalog.store import name_reuses, policies, reservations, warehouses
+from lakepact_catalog.store import name_reuses, policies, polls, reservations, warehouses
 from lakepact_catalog.store.warehouses import WarehouseStore
+from lakepact_catalog.upstream import options as upstream_options
+from lakepact_catalog.upstream.links import UpstreamLinks
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import (
     AlreadyExistsError,
@@ -47,12 +50,12 @@ class CreateWarehouseRequest(RequestModel):
     name: str
     location: str
     project: str = DEFAULT_PROJECT
-    options: dict[str, str] = Field(default={}, max_length=20)
+    options: dict[str, str] = Field(default={}, max_length=40)
     """A secret is given as it is, or as `env:NAME` or `file:PATH`."""
 
 
 class UpdateWarehouseRequest(RequestModel):
-    options: dict[str, str | None] = Field(max_length=20)
+    options: dict[str, str | None] = Field(max_length=40)
     """Null removes an option."""
 
 
@@ -62,6 +65,8 @@ class WarehouseView(ResponseModel):
     location: str
     extra_locations: list[str]
     """The other locations that its tables may lie under."""
+    upstream: str | None
+    """The type of the catalog that it stands in front of."""
     region: str | None
     options: dict[str, str]
     """Only administrators see these."""
@@ -78,6 +83,7 @@ class WarehouseService:
     resolver: NameResolver
     store: WarehouseStore
     cipher: SecretCipher
+    links: UpstreamLinks
 
     def list_all(self, caller: Caller) -> WarehouseList:
         everything = self.store.list_all()
@@ -93,6 +99,18 @@ class WarehouseService:
         """Returns a warehouse's name in the letter case that it was created with."""
         return self.resolver.warehouse(caller, name).name
 
+    def has_upstream(self, name: str) -> bool:
+        """It only chooses the threads that serve a request, and so takes no caller."""
+        try:
+            return bool(self.store.find(name).upstream)
+        except NotFoundError:
+            return False
+
+    def has_upstream_cached(self, name: str) -> bool | None:
+        """Returns None if that takes the database."""
+        warehouse = self.store.last_known(name)
+        return None if warehouse is None else bool(warehouse.upstream)
+
     def create(self, caller: Caller, request: CreateWarehouseRequest) -> WarehouseView:
         """The server itself connects to the storage, so this is for administrators."""
         self.access.require(caller.principal, "own", SERVER)
@@ -101,7 +119,11 @@ class WarehouseService:
             raise BadRequestError(
                 f"A warehouse cannot be called {request.name!r}, because Iceberg's routes use that word"
             )
-        options = storage_options.validate_and_encrypt(request.location, request.options, self.cipher)
+        options = storage_options.validate_and_encrypt(
+            request.location, _for_storage(request.options), self.cipher
+        )
+        options |= upstream_options.encrypt(request.options, self.cipher)
+        upstream_options.validate(options)
         _check_name(request.project)
         roots = warehouse_roots.of(request.location, options)
         with self.log.database.read() as connection:
@@ -109,10 +131,13 @@ class WarehouseService:
         location, *_ = [warehouse_storage.prepare(root) for root in roots]
         warehouse = self.store.build(str(uuid.uuid4()), request.name, request.project, location, options)
         warehouse_storage.probe(warehouse)
+        upstream_setup.probe(self.links, warehouse)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
             warehouses.check_available(transaction.connection, request.name, request.project, roots)
             warehouses.add(transaction.connection, warehouse)
+            if warehouse.upstream:
+                polls.add(transaction.connection, warehouse, self.log.clock())
             name_reuses.mark(transaction.connection, warehouse.securable, self.log.clock())
             _emit(transaction, "created", caller, warehouse)
         return self._view(caller, self.store.find(request.name))
@@ -150,10 +175,13 @@ class WarehouseService:
             warehouses.lock_all(transaction.connection)
             warehouses.lock(transaction.connection, warehouse)
             policies.check_unprotected(transaction.connection, warehouse.securable)
+            if warehouse.upstream:
+                upstream_setup.forget_mirror(transaction.connection, self.access, warehouse, self.log.clock())
             warehouses.remove(transaction.connection, warehouse)
             self.access.revoke_all(transaction.connection, warehouse.securable)
             _emit(transaction, "dropped", caller, warehouse)
         self.store.invalidate(warehouse.name)
+        self.links.forget(warehouse)
 
     def list_projects(self, caller: Caller) -> ProjectList:
         with self.log.database.read() as connection:
@@ -188,13 +216,14 @@ class WarehouseService:
             )
 
     def _update(self, caller: Caller, old: Warehouse, changes: Mapping[str, str | None]) -> Warehouse:
-        options = {name: value for name, value in old.options.items() if name not in changes}
+        options = {name: value for name, value in _for_storage(old.options).items() if name not in changes}
         if any(map(storage_options.is_endpoint, changes)) and not options.keys().isdisjoint(stores.SECRET):
             raise BadRequestError(
                 "Give the secrets again with a new endpoint. They are not sent to it unasked."
             )
         new_values = {name: value for name, value in changes.items() if value is not None}
-        options |= storage_options.validate_and_encrypt(old.location, new_values, self.cipher)
+        options |= storage_options.validate_and_encrypt(old.location, _for_storage(new_values), self.cipher)
+        options |= upstream_setup.changed_options(old, changes, self.cipher)
         new = self.store.build(old.id, old.name, old.project, old.location, options)
         if old.region not in (None, new.region):
             raise BadRequestError(
@@ -208,18 +237,21 @@ class WarehouseService:
         warehouse_storage.probe(
             new, added if changes.keys() == {warehouse_roots.EXTRA_LOCATIONS} else new.roots
         )
+        if any(map(upstream_options.is_upstream, changes)):
+            upstream_setup.probe(self.links, new)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
             warehouses.replace_options(transaction.connection, old, new)
             warehouses.check_roots_free(transaction.connection, old.name, added)
             reservations.check_none_stranded(transaction.connection, old, new)
+            upstream_setup.check_may_detach(transaction.connection, old, new)
             _emit(transaction, "updated", caller, new)
         self.store.invalidate(old.name)
         return new
 
     def _view(self, caller: Caller, warehouse: Warehouse) -> WarehouseView:
         options = {
-            name: "(encrypted)" if name in stores.SECRET and value.startswith("sealed:") else value
+            name: "(encrypted)" if _is_secret(name) and value.startswith("sealed:") else value
             for name, value in warehouse.options.items()
         }
         return WarehouseView(
@@ -227,9 +259,18 @@ class WarehouseService:
             project=warehouse.project,
             location=warehouse.location,
             extra_locations=list(warehouse.roots[1:]),
+            upstream=warehouse.upstream or None,
             region=warehouse.region,
             options=options if self.access.allows(caller.principal, "own", SERVER) else {},
         )
+
+
+def _for_storage(options: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in options.items() if not upstream_options.is_upstream(name)}
+
+
+def _is_secret(name: str) -> bool:
+    return name in stores.SECRET or upstream_options.is_secret(name)
 
 
 def _check_name(name: str) -> None:

@@ -48,11 +48,11 @@ def _validate(family: str, name: str, value: str) -> None:
     delegations = ("credentials", "signing") if family == "s3." else ("credentials",)
     if name == "delegation" and value not in delegations:
         raise BadRequestError("delegation must be credentials or, on S3, signing")
-    if is_endpoint(name) and not _is_plain_url(value):
+    if is_endpoint(name) and not is_plain_url(value):
         raise BadRequestError(f"{name} must be an http:// or https:// URL, with no password or query in it")
 
 
-def _is_plain_url(value: str) -> bool:
+def is_plain_url(value: str) -> bool:
     if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", value, re.ASCII):
         return False
     try:

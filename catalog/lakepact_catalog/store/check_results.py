@@ -15,7 +15,7 @@ from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.names import Identifier
 
 CheckState = Literal["kept", "breached", "warned", "unproven"]
-CheckKind = Literal["data", "freshness", "view"]
+CheckKind = Literal["data", "freshness", "view", "bypass"]
 
 checks = Table(
     "checks",
@@ -76,11 +76,15 @@ def save(connection: Connection, record: CheckRecord) -> None:
     )
 
 
+def of_table(connection: Connection, table_id: str, kind: CheckKind) -> list[CheckRecord]:
+    query = select(checks).where(checks.c.entry_id == table_id, checks.c.family == kind)
+    return [_record(row) for row in connection.execute(query)]
+
+
 def pop_all(connection: Connection, table_id: str, kind: CheckKind) -> list[CheckRecord]:
     """Deletes a table's findings of one kind, and returns them."""
-    conditions = (checks.c.entry_id == table_id, checks.c.family == kind)
-    records = [_record(row) for row in connection.execute(select(checks).where(*conditions))]
-    connection.execute(delete(checks).where(*conditions))
+    records = of_table(connection, table_id, kind)
+    connection.execute(delete(checks).where(checks.c.entry_id == table_id, checks.c.family == kind))
     return records
 
 

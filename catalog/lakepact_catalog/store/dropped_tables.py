@@ -102,6 +102,13 @@ def due(connection: Connection, now: float, table_id: str | None) -> list[Droppe
     return _select(connection, 1000, *conditions)
 
 
+def forgotten(connection: Connection, warehouse: Warehouse) -> list[DroppedTable]:
+    """Returns the tables that cannot come back and keep their files, and so wait only for their rows to go."""
+    return _select(
+        connection, 1_000_000, dropped.c.warehouse_id == warehouse.id, dropped.c.begun, ~dropped.c.purge
+    )
+
+
 def purge_now(connection: Connection, table_id: str, purge: bool, now: float) -> None:
     connection.execute(
         update(dropped).where(dropped.c.entry_id == table_id, ~dropped.c.begun).values(due=now, purge=purge)

@@ -84,5 +84,14 @@ def remove(connection: Connection, namespace: Namespace) -> None:
     try:
         connection.execute(delete(namespaces).where(namespaces.c.id == namespace.id))
     except IntegrityError:
-        message = f"Namespace {identifiers.plain(namespace.name)} is not empty"
-        raise ConflictError(message, "NamespaceNotEmptyException") from None
+        raise not_empty(namespace.name) from None
+
+
+def not_empty(name: Identifier) -> ConflictError:
+    return ConflictError(f"Namespace {identifiers.plain(name)} is not empty", "NamespaceNotEmptyException")
+
+
+def list_all(connection: Connection, warehouse: Warehouse) -> list[Namespace]:
+    """A namespace comes before those within it."""
+    query = select(namespaces).where(namespaces.c.warehouse_id == warehouse.id).order_by(namespaces.c.key)
+    return [Namespace(row.id, tuple(row.name), row.properties) for row in connection.execute(query)]

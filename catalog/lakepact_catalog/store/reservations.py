@@ -193,6 +193,11 @@ def release(connection: Connection, table_id: str) -> None:
     connection.execute(delete(reservations).where(reservations.c.entry_id == table_id))
 
 
+def release_staged(connection: Connection, warehouse: Warehouse) -> None:
+    is_staged = (reservations.c.warehouse_id == warehouse.id, reservations.c.until.is_not(None))
+    connection.execute(delete(reservations).where(*is_staged))
+
+
 def transfer(connection: Connection, from_id: str, to_id: str, table_locations: Collection[str]) -> None:
     is_moved = (reservations.c.entry_id == from_id, reservations.c.folder.in_(table_locations))
     connection.execute(update(reservations).where(*is_moved).values(entry_id=to_id))

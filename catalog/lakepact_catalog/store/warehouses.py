@@ -58,6 +58,9 @@ class WarehouseStore:
         expires, warehouse = self._cache.get(name.lower(), (0, None))
         return warehouse if time.monotonic() < expires else None
 
+    def last_known(self, name: str) -> Warehouse | None:
+        return self._cache.get(name.lower(), (0, None))[1]
+
     def find(self, name: str) -> Warehouse:
         if warehouse := self.cached(name):
             return warehouse

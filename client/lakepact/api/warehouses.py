@@ -16,10 +16,17 @@ class WarehousesApi(ApiGroup):
         return parse(WarehouseInfo, self._call("GET", "warehouses", name))
 
     def create(
-        self, name: str, location: str, *, project: str = "default", options: Mapping[str, str] | None = None
+        self,
+        name: str,
+        location: str,
+        *,
+        project: str = "default",
+        options: Mapping[str, str] | None = None,
+        upstream: str | None = None,
     ) -> WarehouseInfo:
-        """Creates a warehouse, after the server has tested its storage."""
-        body = {"name": name, "location": location, "project": project, "options": dict(options or {})}
+        """Creates a warehouse, after the server has tested its storage. `upstream` is rest, glue, hive or sql."""
+        all_options = {**(options or {}), **({"upstream.type": upstream} if upstream else {})}
+        body = {"name": name, "location": location, "project": project, "options": all_options}
         return parse(WarehouseInfo, self._call("POST", "warehouses", body=body))
 
     def update(self, name: str, options: Mapping[str, str | None]) -> WarehouseInfo:

@@ -75,11 +75,7 @@ def _describe_event(event: Event, repeats: int) -> Message:
     noun, _, verb = event.type.removeprefix("lakepact.").partition(".")
     match data:
         case types.RefusalData():
-            title = f"A breaking commit to {table} was refused"
-            if repeats > 1:
-                title += f" {repeats} more times"
-            elif repeats == 1:
-                title += " again"
+            title = f"A breaking commit to {table} was refused{_again(repeats)}"
             action = (
                 "Its producer should fix the job, or revise the contract. Nothing of this commit reached the table, "
                 "but earlier commits of the same job may have, so readers may see part of a load."
@@ -89,6 +85,13 @@ def _describe_event(event: Event, repeats: int) -> Message:
             return _describe_quarantine(data, table, repeats)
         case types.RebuildData():
             return _describe_rebuild(data, table, verb)
+        case types.BypassData():
+            title = f"A direct write to {table} broke contract {quote(data.contract)}{_again(repeats)}"
+            action = (
+                "The write went straight to the upstream catalog, so it could not be refused. Its producer should "
+                "repair the table, and point the writer at Lakepact. Retraining waits until then."
+            )
+            return Message(title, _join_lines([item.message for item in data.violations or ()]), action, by)
         case types.ContractData():
             return _describe_contract_event(data, table, verb)
         case types.SloData() if verb == "breached":
@@ -148,6 +151,10 @@ def _with_advisories(message: Message, advisories: list[types.Advisory], repeats
     return replace(
         message, title=f"{title}, which draft {quote(first.contract)} would have refused", action=action
     )
+
+
+def _again(repeats: int) -> str:
+    return {0: "", 1: " again"}.get(repeats, f" {repeats} more times")
 
 
 def _describe_quarantine(data: types.QuarantineData, table: str, repeats: int) -> Message:

@@ -21,6 +21,7 @@ from lakepact_contracts.support_channels import channel_address
 from lakepact_events.filters import Filter
 from lakepact_events.outbox.log import EventLog
 from lakepact_events.types import (
+    BypassData,
     CommitData,
     ContractData,
     Event,
@@ -39,7 +40,16 @@ from lakepact_workers.resources import resource_store
 from lakepact_workers.resources.resource_store import StoredResource
 
 REPEATS_JOB_KIND = "repeats"
-_FOR_SIGNERS = ("activated", "deprecated", "reinstated", "retired", "overridden", "broken", "rejected")
+_FOR_SIGNERS = (
+    "activated",
+    "deprecated",
+    "reinstated",
+    "retired",
+    "overridden",
+    "broken",
+    "bypassed",
+    "rejected",
+)
 _FOR_OWNER = (
     "proposed",
     "signed",
@@ -50,6 +60,7 @@ _FOR_OWNER = (
     "retired",
     "overridden",
     "broken",
+    "bypassed",
 )
 
 repeats = Table(
@@ -227,7 +238,7 @@ class AlertHandler:
         """Yields nothing for a repeat, which is only counted."""
         data = event.data
         is_advisory = isinstance(data, CommitData) and not is_subscriber  # a subscriber wants every commit
-        if is_advisory or isinstance(data, RefusalData | QuarantineData):
+        if is_advisory or isinstance(data, RefusalData | QuarantineData | BypassData):
             violations = [
                 (violation["rule"], violation["contract"], violation.get("column"))
                 for violation in body["data"]["advisories" if is_advisory else "violations"]

@@ -66,6 +66,9 @@ def on_events(batch: EventBatch) -> None:
     to_check |= check_results.with_open_findings(
         batch.connection, batch.warehouse, (data_changed | reshaped) - to_check, "data"
     )
+    if batch.warehouse.upstream:
+        committed = {table_of(event) for event, _ in batch.commits()}
+        to_check |= check_results.with_open_findings(batch.connection, batch.warehouse, committed, "bypass")
     for name in sorted(to_check):
         _schedule_data_check(batch.connection, batch.warehouse, name, batch.now)
     # A promise's history starts with its first check, though this data has passed at its commit.

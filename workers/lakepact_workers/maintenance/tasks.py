@@ -71,6 +71,10 @@ def enqueue(
 def attempt(function: TaskFunction, context: MaintenanceContext) -> tuple[TaskState, Json]:
     """Returns the task's final state and its outcome."""
     try:
+        if context.pipeline.gateway.owns(context.warehouse, context.record.name, context.record):
+            raise Skipped(
+                "An upstream catalog owns the table, and may have writers that Lakepact cannot see."
+            )
         return "done", {"report": function(context)}
     except REFUSALS as error:
         return "skipped", {"reason": str(error)}

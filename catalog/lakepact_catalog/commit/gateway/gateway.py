@@ -1,0 +1,196 @@
+"""The commit pipeline's way to the tables that an upstream catalog owns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.commit.context import CommitContext
+from lakepact_catalog.commit.enforcement import EnforcementResult
+from lakepact_catalog.commit.gateway import rest_requests, support
+from lakepact_catalog.commit.gateway.forwarder import Forwarder
+from lakepact_catalog.commit.gateway.namespace_mirror import NamespaceMirror
+from lakepact_catalog.commit.gateway.polling import Poll
+from lakepact_catalog.commit.gateway.reconciler import Reconciler
+from lakepact_catalog.commit.pending import (
+    CommitResult,
+    PendingChange,
+    PendingCreate,
+    PendingRename,
+    PendingUpdate,
+    existing_record,
+    is_registration,
+)
+from lakepact_catalog.model import privileges
+from lakepact_catalog.model.caller import Caller
+from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
+from lakepact_catalog.store import mirrors
+from lakepact_catalog.store.tables import TableStore
+from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
+from lakepact_catalog.upstream.rest import RestTable, RestUpstream
+from lakepact_common.db.engine import Database
+from lakepact_common.errors import (
+    BadRequestError,
+    ConcurrentModificationError,
+    ConflictError,
+    UnsupportedError,
+)
+from lakepact_common.json_types import Json
+from lakepact_common.names import Identifier, format_name
+from lakepact_contracts import versioned_names
+
+
+@dataclass(frozen=True)
+class Gateway:
+    database: Database
+    access: AccessControl
+    tables: TableStore
+    links: UpstreamLinks
+    namespaces: NamespaceMirror
+    reconciler: Reconciler
+    forwarder: Forwarder
+
+    def owns(self, warehouse: Warehouse, name: Identifier, record: TableRecord | None) -> bool:
+        """Returns whether the upstream owns the table or, if there is none, would own one of this name."""
+        if not warehouse.upstream:
+            return False
+        with self.database.read() as connection:
+            return mirrors.is_upstream(connection, warehouse, name, record)
+
+    def forwards(self, warehouse: Warehouse, change: PendingChange) -> bool:
+        """Generic tables and volumes are always Lakepact's own."""
+        if change.kind not in ("table", "view"):
+            return False
+        is_upstream = self.owns(warehouse, change.name, existing_record(change))
+        if (
+            isinstance(change, PendingRename)
+            and change.new_name[:-1] != change.name[:-1]
+            and is_upstream != self.owns(warehouse, change.new_name, None)
+        ):
+            raise UnsupportedError(
+                f"{format_name(change.name)} cannot move between a namespace that has been taken over and one that "
+                "the upstream catalog owns. Take over both: lakepact gateway take-over NAMESPACE"
+            )
+        return is_upstream
+
+    def refresh(
+        self, caller: Caller, warehouse: Warehouse, name: Identifier, kind: TableKind | None = None
+    ) -> None:
+        """Follows a name in the upstream, if the caller may know of it."""
+        if self._may_follow(caller, warehouse, name):
+            self._check_responsive(caller, warehouse)
+            self.reconciler.follow(warehouse, name, kind)
+
+    def refresh_for_commit(self, caller: Caller, warehouse: Warehouse, names: Iterable[Identifier]) -> None:
+        for name in names:
+            self.refresh(caller, warehouse, name)
+            if not self.tables.lookup(warehouse, name) and self._may_follow(caller, warehouse, name):
+                self.namespaces.follow(warehouse, name[:-1])
+
+    def refresh_for_load(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> Json | None:
+        """Returns the access to the table's files that the upstream gives, if the caller may have it."""
+        if not self._may_follow(caller, warehouse, name):
+            if parts := versioned_names.split(name):  # a grant on the table holds for its versioned names
+                self.refresh(caller, warehouse, parts[0], "table")
+            return None
+        link = self.links.of(warehouse)
+
+        def fetch_with_storage(name: Identifier, kind: TableKind | None, known: str) -> Fetched | None:
+            if kind == "table":
+                return link.fetch_with_storage(name, caller.wants_credentials)
+            return link.fetch(name, kind, known)
+
+        record = self.tables.lookup(warehouse, name)
+        passes_on = self._passes_storage_on(caller, warehouse, name, record)
+        # A table outside the roots can be read only through its catalog.
+        wants_file = passes_on or (
+            warehouse.upstream == "rest" and not (record and self.tables.cached(record))
+        )
+        fetched = self.reconciler.follow(warehouse, name, "table", fetch_with_storage if wants_file else None)
+        if fetched is None and (parts := versioned_names.split(name)):
+            self.refresh(caller, warehouse, parts[0], "table")
+        return fetched.storage if fetched and passes_on else None
+
+    def refresh_listing(self, warehouse: Warehouse, namespace: Identifier) -> None:
+        if self.namespaces.is_upstream(warehouse, namespace):
+            if not self.namespaces.lookup(warehouse, namespace):
+                self.namespaces.follow(warehouse, namespace)
+            Poll(self.reconciler, warehouse).names_in(namespace)
+
+    def vended_storage(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> Json | None:
+        """Like `refresh_for_load`, but it does not ask an upstream that has nothing to pass on."""
+        is_passed_on = warehouse.upstream == "rest" and not warehouse.delegation
+        return self.refresh_for_load(caller, warehouse, name) if is_passed_on else None
+
+    def is_conclusive(self, checked: Sequence[EnforcementResult]) -> bool:
+        """Returns whether a verdict needs no look at the upstream, because forwarding it tests what it rests on."""
+        return all(
+            isinstance(verdict.change, PendingUpdate)
+            and verdict.change.kind == "table"
+            and not (verdict.violations or is_registration(verdict.change))
+            for verdict in checked
+        )
+
+    def commit(self, context: CommitContext, checked: Sequence[EnforcementResult]) -> list[CommitResult]:
+        warehouse = context.warehouse
+        changes = [verdict.change for verdict in checked]
+        if not all(self.forwards(warehouse, change) for change in changes):
+            raise UnsupportedError(
+                "A transaction cannot change both Lakepact's own tables and the upstream's"
+            )
+        self._check_responsive(context.caller, warehouse)
+        link = self.links.of(warehouse)
+        support.check(warehouse, link.features, changes)
+        try:
+            self._check_not_moving(changes)
+            return self.forwarder.forward(context, link, checked)
+        except (ConcurrentModificationError, ConflictError, BadRequestError) as error:
+            for change in changes:
+                if not self.reconciler.follow(warehouse, change.name):
+                    self.namespaces.follow(warehouse, change.name[:-1])
+                if isinstance(change, PendingRename):
+                    self.namespaces.follow(warehouse, change.new_name[:-1])
+            if any(
+                self.tables.lookup(warehouse, change.name) != existing_record(change) for change in changes
+            ):
+                raise ConcurrentModificationError from error  # it is judged again, on the table as it is now
+            raise
+
+    def stage(self, context: CommitContext, change: PendingCreate) -> RestTable | None:
+        """Returns None unless a REST catalog is to own the table. That chooses the table's location itself."""
+        if not self.forwards(context.warehouse, change):
+            return None
+        link = self.links.of(context.warehouse)
+        if not isinstance(link.catalog, RestUpstream):
+            return None
+        with link.calling():
+            request = rest_requests.create_request(change)
+            return link.catalog.stage(change.name, request, context.caller.wants_credentials)
+
+    def _check_not_moving(self, changes: Sequence[PendingChange]) -> None:
+        with self.database.read() as connection:
+            states = [mirrors.lookup(connection, change.table_id) for change in changes]
+        if any(state and state.is_moving for state in states):
+            raise ConcurrentModificationError
+
+    def _check_responsive(self, caller: Caller, warehouse: Warehouse) -> None:
+        if not caller.is_engine:
+            self.links.of(warehouse).check_responsive()
+
+    def _may_follow(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> bool:
+        if not warehouse.upstream:
+            return False
+        record = self.tables.lookup(warehouse, name)
+        securable = privileges.table(warehouse.securable, name, record.id if record else None)
+        return self.owns(warehouse, name, record) and self.access.allows(
+            caller.principal, "describe", securable
+        )
+
+    def _passes_storage_on(
+        self, caller: Caller, warehouse: Warehouse, name: Identifier, record: TableRecord | None
+    ) -> bool:
+        """The upstream vends what Lakepact's own identity may do there, which is to write."""
+        if warehouse.upstream != "rest" or warehouse.delegation:
+            return False
+        securable = privileges.table(warehouse.securable, name, record.id if record else None)
+        to_readers = self.links.of(warehouse).settings.vends_to_readers
+        return self.access.allows(caller.principal, "read" if to_readers else "write", securable)

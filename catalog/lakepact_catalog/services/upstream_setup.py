@@ -1,0 +1,86 @@
+"""Connects a warehouse to its upstream catalog, changes that connection, and ends it."""
+
+from collections.abc import Mapping
+
+from sqlalchemy import Connection
+
+from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.model import privileges
+from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.store import dropped_tables, mirrors, namespaces, policies, reservations, tables, tags
+from lakepact_catalog.upstream import options
+from lakepact_catalog.upstream.links import UpstreamLinks
+from lakepact_common.encryption import SecretCipher
+from lakepact_common.errors import BadRequestError, CatalogError, ConflictError
+from lakepact_events.outbox import stream_ends
+
+
+def changed_options(
+    old: Warehouse, changes: Mapping[str, str | None], cipher: SecretCipher
+) -> dict[str, str]:
+    """Returns the upstream's options after the changes. Removing the type removes them all."""
+    if options.TYPE in changes and changes[options.TYPE] is None:
+        return {}
+    kept = {
+        name: value
+        for name, value in old.options.items()
+        if options.is_upstream(name) and name not in changes
+    }
+    if any(map(options.is_address, changes)) and any(map(options.is_secret, kept)):
+        raise BadRequestError(
+            "Give the upstream's secrets again with a new address. They are not sent to it unasked."
+        )
+    new = kept | options.encrypt(
+        {name: value for name, value in changes.items() if value is not None}, cipher
+    )
+    if new and not old.upstream:
+        raise BadRequestError("A warehouse gets its upstream catalog when it is created")
+    if new.get(options.TYPE, "") != old.upstream:
+        raise BadRequestError(
+            f"The upstream's type stays {old.upstream}. Create another warehouse for another type."
+        )
+    options.validate(new)
+    return new
+
+
+def probe(links: UpstreamLinks, warehouse: Warehouse) -> None:
+    if not warehouse.upstream:
+        return
+    catalog = links.connect(warehouse).catalog
+    try:
+        next(catalog.list_namespaces(()), None)
+    except CatalogError as error:
+        raise BadRequestError(f"The upstream catalog's namespaces could not be listed. {error}") from None
+    finally:
+        catalog.close()
+
+
+def check_may_detach(connection: Connection, old: Warehouse, new: Warehouse) -> None:
+    if old.upstream and not new.upstream and (count := mirrors.count(connection, old)):
+        raise ConflictError(
+            f"The upstream catalog still owns {count} of the warehouse's tables and views. "
+            "Take them over first: lakepact gateway take-over NAMESPACE"
+        )
+
+
+def forget_mirror(connection: Connection, access: AccessControl, warehouse: Warehouse, now: float) -> None:
+    """Deletes the rows about the upstream's tables, so that the warehouse can go. The upstream is not touched."""
+    records = mirrors.below(connection, warehouse, ())
+    for record in records:
+        tables.remove(connection, record)
+    for dropped in dropped_tables.forgotten(connection, warehouse):
+        dropped_tables.remove(connection, dropped.record.id, begun=True)
+        records.append(dropped.record)
+    for record in records:
+        securable = privileges.table(warehouse.securable, record.name, record.id)
+        reservations.release(connection, record.id)
+        dropped_tables.delete_traces(connection, securable)
+        stream_ends.mark(connection, record.uuid, now)
+        access.revoke_all(connection, securable)
+    reservations.release_staged(connection, warehouse)
+    for namespace in reversed(namespaces.list_all(connection, warehouse)):
+        securable = privileges.namespace(warehouse.securable, namespace.name)
+        namespaces.remove(connection, namespace)
+        policies.delete_all(connection, securable)
+        tags.delete_all(connection, securable)
+        access.revoke_all(connection, securable)
