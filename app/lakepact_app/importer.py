@@ -4,9 +4,7 @@ It keeps no state. Each item is compared with Lakepact's copy, so a second run r
 """
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.rest import RestCatalog
@@ -14,30 +12,12 @@ from pyiceberg.exceptions import NoSuchNamespaceError
 from pyiceberg.table import Table
 
 from lakepact.client import Client
-from lakepact.errors import LakepactError, Unreachable
+from lakepact.errors import LakepactError
+from lakepact_app import transfer
 from lakepact_app.import_roots import ImportRoots
+from lakepact_app.transfer import TransferItem, TransferOutcome, TransferResult
 from lakepact_catalog.store.reservations import PATH_PROPERTIES
 from lakepact_common.names import Identifier, format_name
-
-_THREADS = 4
-_NAMESPACE_SEPARATOR = "\x1f"  # joins a namespace's levels in an Iceberg REST path
-
-ItemKind = Literal["namespace", "table", "view"]
-ImportResult = Literal["created", "updated", "unchanged", "failed"]
-
-
-@dataclass(frozen=True, slots=True)
-class ImportItem:
-    kind: ItemKind
-    name: Identifier
-
-
-@dataclass(frozen=True, slots=True)
-class ImportOutcome:
-    kind: ItemKind
-    name: str
-    result: ImportResult
-    reason: str = ""
 
 
 class Importer:
@@ -46,34 +26,22 @@ class Importer:
         self._client = client
         self._roots = roots
         self._dry_run = dry_run
-        self.listing_failures: list[ImportOutcome] = []
+        self.listing_failures: list[TransferOutcome] = []
 
-    def list_items(self, roots: list[Identifier]) -> list[ImportItem]:
+    def list_items(self, namespaces: list[Identifier]) -> list[TransferItem]:
         """Lists everything under some namespaces, or under all. A namespace comes before its contents."""
-        namespaces = roots or list(self._source.list_namespaces())
-        items = []
-        for namespace in namespaces:  # the loop appends the child namespaces
-            items.append(ImportItem("namespace", namespace))
-            try:
-                items += [ImportItem("table", name) for name in self._source.list_tables(namespace)]
-                items += [ImportItem("view", name) for name in self._list_views(namespace)]
-                namespaces += [
-                    child
-                    for child in self._source.list_namespaces(namespace)
-                    if len(child) > len(namespace) and child not in namespaces
-                ]
-            except Exception as error:  # each kind of catalog has its own exceptions
-                self.listing_failures.append(_failure(ImportItem("namespace", namespace), error))
+        items, self.listing_failures = transfer.list_items(
+            namespaces or self._source.list_namespaces(), self._list_contents
+        )
         return items
 
-    def run(self, items: list[ImportItem]) -> Iterator[ImportOutcome]:
-        """Imports the namespaces in order, then the tables and views in parallel."""
-        yield from map(self._import, (item for item in items if item.kind == "namespace"))
-        pool = ThreadPoolExecutor(_THREADS)
-        try:
-            yield from pool.map(self._import, (item for item in items if item.kind != "namespace"))
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def run(self, items: list[TransferItem]) -> Iterator[TransferOutcome]:
+        return transfer.run(items, self._import)
+
+    def _list_contents(self, namespace: Identifier) -> Iterator[TransferItem]:
+        yield from (TransferItem("table", name) for name in self._source.list_tables(namespace))
+        yield from (TransferItem("view", name) for name in self._list_views(namespace))
+        yield from (TransferItem("namespace", name) for name in self._source.list_namespaces(namespace))
 
     def _list_views(self, namespace: Identifier) -> list[Identifier]:
         if not isinstance(self._source, RestCatalog):  # PyIceberg supports views only in REST catalogs
@@ -83,35 +51,26 @@ class Importer:
         except (NotImplementedError, NoSuchNamespaceError):
             return []
 
-    def _import(self, item: ImportItem) -> ImportOutcome:
+    def _import(self, item: TransferItem) -> TransferOutcome:
         importers = {
             "namespace": self._import_namespace,
             "table": self._import_table,
             "view": self._import_view,
         }
-        try:
-            return ImportOutcome(item.kind, format_name(item.name), importers[item.kind](item.name))
-        except Exception as error:
-            if isinstance(error, Unreachable) and not error.status:  # the server itself is down
-                raise
-            return _failure(item, error)
+        return transfer.outcome(item, importers[item.kind](item.name))
 
-    def _import_namespace(self, name: Identifier) -> ImportResult:
-        if self._load_existing(_NAMESPACE_SEPARATOR.join(name)):
+    def _import_namespace(self, name: Identifier) -> TransferResult:
+        if self._load_existing(transfer.path(name)):
             return "unchanged"
-        properties = {
-            key: value
-            for key, value in self._source.load_namespace_properties(name).items()
-            if key not in ("location", "exists")
-        }
+        properties = transfer.portable_properties(self._source.load_namespace_properties(name))
         self._post(body={"namespace": name, "properties": properties})
         return "created"
 
-    def _import_table(self, name: Identifier) -> ImportResult:
+    def _import_table(self, name: Identifier) -> TransferResult:
         source = self._source.load_table(name)
-        namespace = _NAMESPACE_SEPARATOR.join(name[:-1])
+        namespace = transfer.path(name[:-1])
         if existing := self._load_existing(namespace, "tables", name[-1]):
-            earlier_files = [entry["metadata-file"] for entry in existing["metadata"].get("metadata-log", ())]
+            earlier_files = transfer.earlier_files(existing["metadata"])
             if source.metadata_location in (existing["metadata-location"], *earlier_files):
                 return "unchanged"
             source_is_ahead = any(
@@ -144,10 +103,10 @@ class Importer:
         latest = self._client.tables.history(format_name(name), limit=1)
         return bool(latest) and latest[0].action == "registered"
 
-    def _import_view(self, name: Identifier) -> ImportResult:
+    def _import_view(self, name: Identifier) -> TransferResult:
         """Copies a view's current definition, because PyIceberg does not expose its metadata file's location."""
         source = self._source.load_view(name)
-        namespace = _NAMESPACE_SEPARATOR.join(name[:-1])
+        namespace = transfer.path(name[:-1])
         schema = source.schema().model_dump(mode="json")
         source_version = source.current_version().model_dump(mode="json")
         if (existing := self._load_existing(namespace, "views", name[-1])) is None:
@@ -181,7 +140,7 @@ class Importer:
     def _load_existing(self, *parts: str) -> Any:
         """Returns Lakepact's copy of a namespace, table or view, or `None`."""
         try:
-            return self._client.iceberg("GET", "namespaces", *parts, snapshots="refs")
+            return transfer.load(self._client, *parts)
         except LakepactError as error:
             if error.status != 404:
                 raise
@@ -195,9 +154,3 @@ class Importer:
 def _locations(table: Table) -> list[str]:
     paths = [table.properties[key] for key in PATH_PROPERTIES if key in table.properties]
     return [table.location(), *paths, table.metadata_location.rpartition("/")[0]]
-
-
-def _failure(item: ImportItem, error: Exception) -> ImportOutcome:
-    message = str(error).partition("\n")[0][:1000]
-    reason = message if isinstance(error, LakepactError) else f"{type(error).__name__}: {message}"
-    return ImportOutcome(item.kind, format_name(item.name), "failed", reason)

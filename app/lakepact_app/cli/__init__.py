@@ -14,6 +14,7 @@ from lakepact_app.cli import (
     contract_files,
     contracts,
     events,
+    export,
     folders,
     gateway,
     governance,
@@ -53,6 +54,7 @@ app.add_typer(governance.tag_commands, name="tag")
 app.add_typer(import_backup.backups, name="backup")
 app.add_typer(governance.top_level)
 app.command("import")(import_backup.import_)
+app.command("export")(export.export)
 app.add_typer(access.top_level)
 app.add_typer(folders.top_level)
 

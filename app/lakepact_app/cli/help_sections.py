@@ -20,6 +20,7 @@ SECTIONS = {
         "worker",
         "migrate",
         "backup",
+        "export",
         "refresh-system",
     ),
 }

@@ -1,20 +1,13 @@
 """The commands for importing from another catalog, and for backups."""
 
-import sys
-from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
-from lakepact_app.cli import output
+from lakepact_app.cli import output, transfers
 from lakepact_app.cli.output import AsJson, Data, DryRun, Failure, Warehouse, echo
-
-if TYPE_CHECKING:
-    from lakepact_app.importer import ImportOutcome, ImportResult
-
-_DRY_RUN_LABELS = {"created": "would create", "updated": "would update"}
+from lakepact_app.cli.transfers import CatalogName, CatalogProperties
 
 backups = output.group(
     "Back up and restore the catalog's database. These commands open the database directly."
@@ -22,18 +15,8 @@ backups = output.group(
 
 
 def import_(
-    source: Annotated[
-        str,
-        typer.Argument(
-            help="The catalog's name in .pyiceberg.yaml. For a SQL catalog, use the name it was created with."
-        ),
-    ],
-    properties: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--property", "-p", metavar="KEY=VALUE", help="A PyIceberg catalog property; may be repeated."
-        ),
-    ] = None,
+    source: CatalogName,
+    properties: CatalogProperties = None,
     namespaces: Annotated[
         list[str] | None,
         typer.Option("--namespace", "-n", help="Import only this namespace; may be repeated."),
@@ -55,8 +38,6 @@ def import_(
     No data is copied. Run it again to pick up later changes.
     """
     from pyiceberg.catalog import load_catalog
-    from rich.console import Console
-    from rich.progress import track
 
     from lakepact_app.import_roots import ImportRoots
     from lakepact_app.importer import Importer
@@ -65,55 +46,18 @@ def import_(
     client = output.client(warehouse)
     catalog_properties = output.parse_pairs(properties, "--property")
     import_roots = ImportRoots(client.warehouses.get(warehouse), roots or ())
-    try:
+    with transfers.listing(source, catalog_properties):
         importer = Importer(load_catalog(source, **catalog_properties), client, import_roots, dry_run)
         items = importer.list_items([parse_name(namespace) for namespace in namespaces or ()])
-    except Exception as error:  # each kind of catalog has its own exceptions
-        message = str(error).partition("\n")[0][:300]
-        for key, value in catalog_properties.items():
-            if key != "type" and len(value) > 3:  # any of them may be a secret
-                message = message.replace(value, "***")
-        raise Failure(f"The catalog {source} cannot be listed. {type(error).__name__}: {message}") from None
     import_roots.add_new(client, dry_run)
     if not as_json:
         for root in import_roots.new:
             echo(f"{'would add' if dry_run else 'added'}: root {root}.")
-    progress = track(
-        importer.run(items),
-        "Importing",
-        len(items),
-        console=Console(stderr=True),
-        disable=not sys.stderr.isatty(),
-    )
-    outcomes = [*importer.listing_failures, *progress]
-    counts = Counter(
-        outcome.result for outcome in outcomes if outcome.kind != "namespace" or outcome.result == "failed"
-    )
-    if as_json:
-        output.dump(
-            {
-                "dry_run": dry_run,
-                "counts": counts,
-                "items": list(map(asdict, outcomes)),
-                "added_roots": import_roots.new,
-            }
-        )
-    else:
-        _print_outcomes(outcomes, counts, dry_run)
-    raise typer.Exit(1 if counts["failed"] else 0)
-
-
-def _print_outcomes(outcomes: list["ImportOutcome"], counts: "Counter[ImportResult]", dry_run: bool) -> None:
-    for outcome in outcomes:
-        if outcome.result == "failed":
-            echo(f"failed: {outcome.kind} {outcome.name}. {outcome.reason}".rstrip(), err=True)
-        elif dry_run and outcome.result in _DRY_RUN_LABELS:
-            echo(f"{_DRY_RUN_LABELS[outcome.result]}: {outcome.kind} {outcome.name}.")
-    if dry_run:
-        changes = f"Dry run: {counts['created']} to create, {counts['updated']} to update"
-    else:
-        changes = f"{counts['created']} created, {counts['updated']} updated"
-    echo(f"{changes}, {counts['unchanged']} unchanged, {counts['failed']} failed.")
+    outcomes = [
+        *importer.listing_failures,
+        *transfers.with_progress(importer.run(items), "Importing", len(items)),
+    ]
+    transfers.report(outcomes, dry_run, as_json, added_roots=import_roots.new)
 
 
 def _run_backup(action: Literal["create", "load"], file: Path, data: Path | None) -> int:

@@ -173,9 +173,12 @@ class Drop:
     kind: TableKind
     purge: bool = False
     unregister: bool = False
+    expected_location: str | None = None  # the metadata file that the table must still be at
 
     def propose(self, context: CommitContext) -> PendingDrop:
         record = context.find(self.name, "own", self.kind)
+        if self.expected_location not in (None, record.metadata_location):
+            raise ConflictError(f"Table {plain(record.name)} is no longer at the expected metadata file")
         file = context.metadata_file(record) if self.unregister else None
         return PendingDrop(record, self.purge, self.unregister, file)
 

@@ -193,9 +193,12 @@ def drop_table(context: IcebergContext) -> None:
     context.services.tables.drop(context.caller, warehouse_name(context), drop)
 
 
-@router.add("POST", f"{_TABLE}/unregister")
+@router.add("POST", f"{_TABLE}/unregister", query={"expectedMetadataLocation": str})
 def unregister_table(context: IcebergContext) -> Response:
-    return _commit_and_load(context, Drop(name_in_path(context, "table"), "table", unregister=True))
+    """`expectedMetadataLocation` is Lakepact's addition. If the table is at another file, the reply is a 409."""
+    expected = params.query_text(context.request, "expectedMetadataLocation") or None
+    drop = Drop(name_in_path(context, "table"), "table", unregister=True, expected_location=expected)
+    return _commit_and_load(context, drop)
 
 
 @router.add("POST", "/{prefix}/tables/rename", 204)
