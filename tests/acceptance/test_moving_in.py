@@ -137,7 +137,8 @@ def test_a_backup_moves_a_catalog_to_postgres_and_back(postgres, tmp_path, recei
         "the key",
     )
     with lakes.in_thread(tmp_path, database_url=urls[0], secret_key=key) as lake:
-        lake.create("a.b.c.orders")
+        assert lake.cli("warehouse", "update", "default", "-o", f"extra-locations={tmp_path}/far").status == 0
+        lake.create("a.b.c.orders", location=f"file://{tmp_path}/far/orders")
         lake.apply(table="a.b.c.orders")
         lake.resource("Subscription", "all", events=["table.updated"], to=receiver.hook("all"))
         events = lake.events()

@@ -204,3 +204,21 @@ def test_a_gcs_token_is_downscoped_to_the_tables_prefix(receiver):
         "startsWith('projects/_/buckets/lake/objects/sales/orders/')"
         in rule["availabilityCondition"]["expression"]
     )
+
+
+def test_a_gcs_token_has_a_rule_for_each_bucket(receiver):
+    receiver.answers["token"] = lambda _: (200, {}, b'{"access_token": "narrow"}')
+    options = {"gcs.oauth2.token": "wide", "gcs.sts-endpoint": f"{receiver.url}/token"}
+    vending.vend(options, ["gs://one/orders", "gs://two/data"], False, "x")
+    form = parse_qs(receiver.hears("token").body.decode())
+    one, two = json.loads(form["options"][0])["accessBoundary"]["accessBoundaryRules"]
+    for rule, bucket, own, other in ((one, "one", "orders", "data"), (two, "two", "data", "orders")):
+        assert rule["availableResource"].endswith(f"/buckets/{bucket}")
+        assert f"buckets/{bucket}/objects/{own}/" in rule["availabilityCondition"]["expression"]
+        assert f"{other}/" not in rule["availabilityCondition"]["expression"]
+
+
+def test_an_adls_sas_token_is_signed_for_its_own_container():
+    folders = [f"abfss://{container}@account.dfs.core.windows.net/orders" for container in ("one", "two")]
+    one, two = vending.vend({"adls.account-key": "a2V5"}, folders, False, "x")
+    assert one["config"]["adls.sas-token"] != two["config"]["adls.sas-token"]
