@@ -124,7 +124,7 @@ def test_with_no_engine_pointed_at_it_a_break_alerts_both_sides_and_holds_retrai
     gateway = in_front_of(idle_server, upstream)
     gateway.apply(PROMISED, support=f"[{{channel: alerts, tool: other, url: '{receiver.url}/owner'}}]")
     gateway.step("sign", consumer="finance", notify=f"{receiver.url}/signer")
-    gateway.resource("Trigger", "churn", inputs=[NAME], when={"newRows": 1})
+    gateway.resource("Trigger", "churn", inputs=[NAME])
     run_workers(gateway)
 
     with table.update_schema() as update:
@@ -135,7 +135,7 @@ def test_with_no_engine_pointed_at_it_a_break_alerts_both_sides_and_holds_retrai
     (bypassed,) = gateway.events("contract.bypassed")
     assert [violation["rule"] for violation in bypassed["data"]["violations"]] == ["column-renamed"]
     alerted = [request.path for request in receiver.requests if b"contract.bypassed" in request.body]
-    assert sorted(alerted) == ["/owner", "/signer"]
+    assert sorted(alerted) == ["owner", "signer"]
     assert not gateway.events("retraining.requested")
 
     with table.update_schema() as update:

@@ -14,6 +14,7 @@ from lakepact_catalog.upstream.catalogs import UpstreamFeatures
 from lakepact_common.errors import UnsupportedError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts.model import TablePromises
+from lakepact_catalog.commit.pending import PendingDrop
 
 
 def unsupported(warehouse: Warehouse, what: str, name: Identifier) -> UnsupportedError:
@@ -44,6 +45,8 @@ def _obstacle(warehouse: Warehouse, features: UpstreamFeatures, change: PendingC
         return "views"
     if isinstance(change, PendingCreate) and change.undrop_of:
         return "undrop"
+    if isinstance(change, PendingDrop) and change.unregister:
+        return "unregistering a table"
     if is_registration(change) and not features.register:
         return "registering a table"
     if not (is_alone or features.transactions):

@@ -156,7 +156,7 @@ def _update_mirror(
 ) -> None:
     change = result.change
     table_id = result.record.id
-    if isinstance(change, PendingDrop) and not (change.unregister or deletes_files):
+    if isinstance(change, PendingDrop) and not deletes_files:
         dropped_tables.forget_keep_files(connection, table_id)
     if result.table is None:
         return
