@@ -43,7 +43,7 @@ differential: | $(UV)
 	CI=true LAKEPACT_TEST_LONG=1 $(RUN) pytest -n 2 tests/differential
 
 faults: | $(UV)
-	CI=true LAKEPACT_TEST_LONG=1 $(RUN) pytest -s --timeout 0 tests/acceptance/test_crashes.py tests/acceptance/test_maintenance_crashes.py tests/acceptance/test_pipeline_crashes.py tests/acceptance/test_rebasing_crashes.py
+	CI=true LAKEPACT_TEST_LONG=1 $(RUN) pytest -s --timeout 0 tests/acceptance/test_*crashes.py
 
 soak: | $(UV)
 	.ci/install services

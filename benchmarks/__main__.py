@@ -17,6 +17,7 @@ PARTS = (
     "hot_table",
     "commit_cpu",
     "busy_workers",
+    "gateway",
 )
 
 with Postgres() as postgres:

@@ -1,14 +1,13 @@
 import os
+from contextlib import ExitStack
 
 import pytest
 import trustme
 from hypothesis import HealthCheck, settings
 
-from tests.support import identity, lakes, services
+from tests.support import gateways, identity, lakes, services
 from tests.support import java as java_peer
 from tests.support.receivers import Receiver
-from contextlib import ExitStack
-from tests.support import gateways
 
 pytest_plugins = ["pytester", "tests.support.markers", "tests.support.connection_guard"]
 

@@ -58,7 +58,12 @@ class Run:
         if pin["snapshot_id"] is None:
             return loaded.scan(**scan).projection().as_arrow().empty_table()
         if loaded.snapshot_by_id(pin["snapshot_id"]) is None:
-            raise LakepactError(f"Run {self.id} was released, and its snapshot of {table} has expired.")
+            if self.record["released"]:
+                raise LakepactError(f"Run {self.id} was released, and its snapshot of {table} has expired.")
+            from pyiceberg.table import StaticTable
+
+            # Some upstream catalogs serve only a table's current snapshot.
+            loaded = StaticTable.from_metadata(pin["metadata_location"], loaded.io.properties)
         return loaded.scan(snapshot_id=pin["snapshot_id"], **scan).to_arrow()
 
     def wrote(self, table: str, snapshot_id: int | None = None) -> None:

@@ -4,11 +4,12 @@ What the upstream holds is always read straight from it, with PyIceberg.
 """
 
 import pytest
-from pyiceberg.exceptions import CommitFailedException, ForbiddenError, NoSuchTableError
+from pyiceberg.exceptions import CommitFailedException, ForbiddenError, NoSuchTableError, RESTError
 from pyiceberg.types import StringType
 
-from tests.support.gateways import commits, in_front_of, poll, upstreams
-from tests.support.lakes import error, ok, violated_rules
+import lakepact
+from tests.support.gateways import commits, in_front_of, poll, storage_options, upstreams
+from tests.support.lakes import error, field, new_schema, ok, violated_rules
 from tests.support.orders import NAME, PROMISED, SCHEMA, create, orders
 from tests.support.workers import run_workers
 
@@ -74,8 +75,12 @@ def test_a_commit_is_judged_again_if_a_direct_write_came_first(gateway, upstream
     ok(gateway.commit([{"action": "set-properties", "updates": {"owner": "checkout"}}]))
     assert commits(gateway)[2:] == [("updated", "unknown"), ("updated", "anonymous")]
 
-    stale = [{"type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": table.metadata.current_snapshot_id}]
-    refused = gateway.commit([{"action": "set-properties", "updates": {"owner": "other"}}], requirements=stale)
+    stale = [
+        {"type": "assert-ref-snapshot-id", "ref": "main", "snapshot-id": table.metadata.current_snapshot_id}
+    ]
+    refused = gateway.commit(
+        [{"action": "set-properties", "updates": {"owner": "other"}}], requirements=stale
+    )
     assert "Requirement failed" in error(refused, 409)
     assert upstream.direct.load_table(NAME).properties["owner"] == "checkout"
     assert amounts(upstream.direct) == [1.0, 2.0]
@@ -96,7 +101,9 @@ def test_a_poll_gives_each_direct_write_an_event_and_reports_their_share(gateway
     found = [event["data"] for event in gateway.events("table.updated")]
     assert [(data["actor"], data["direct"]) for data in found] == [("unknown", True)] * 3
     appended = [[change for change in data["changes"] if change["kind"] == "rows-appended"] for data in found]
-    assert [(change["snapshot_id"], change["rows_added"]) for (change,) in appended] == [(id, 1) for id in snapshots]
+    assert [(change["snapshot_id"], change["rows_added"]) for (change,) in appended] == [
+        (id, 1) for id in snapshots
+    ]
 
 
 def test_loads_and_listings_show_the_upstream_as_it_is_now(gateway, upstream):
@@ -119,10 +126,12 @@ def test_loads_and_listings_show_the_upstream_as_it_is_now(gateway, upstream):
     assert commits(gateway, "stock.items") == [("created", "unknown"), ("dropped", "unknown")]
 
 
-def test_with_no_engine_pointed_at_it_a_break_alerts_both_sides_and_holds_retraining(idle_server, upstream, receiver):
+def test_with_no_engine_pointed_at_it_a_break_alerts_both_sides_and_holds_retraining(
+    idle_server, upstream, receiver
+):
     table = create_directly(upstream, 1.0)
     gateway = in_front_of(idle_server, upstream)
-    gateway.apply(PROMISED, support=f"[{{channel: alerts, tool: other, url: '{receiver.url}/owner'}}]")
+    gateway.apply(PROMISED, support=f"[{{channel: alerts, tool: webhook, url: '{receiver.url}/owner'}}]")
     gateway.step("sign", consumer="finance", notify=f"{receiver.url}/signer")
     gateway.resource("Trigger", "churn", inputs=[NAME])
     run_workers(gateway)
@@ -169,11 +178,13 @@ def test_taking_a_namespace_over_changes_nothing_for_engines_and_fails_direct_wr
     gateway.apply(PROMISED)
     table = gateway.catalog.load_table(NAME)
     assert "direct write" in gateway.cli("gateway", "take-over", "sales", "-w", "front").err
-    assert gateway.cli("gateway", "take-over", "sales", "-w", "front", "--force", "--json").json["moved"] == [NAME]
+    assert gateway.cli("gateway", "take-over", "sales", "-w", "front", "--force", "--json").json["moved"] == [
+        NAME
+    ]
     assert gateway.cli("gateway", "take-over", "sales", "-w", "front", "--json").json["moved"] == []
 
     assert upstream.direct.list_tables("sales") == []
-    with pytest.raises((NoSuchTableError, CommitFailedException, ValueError)):
+    with pytest.raises((NoSuchTableError, CommitFailedException, RESTError)):
         direct.append(orders(9.0))
     table.append(orders(2.0))
     with pytest.raises(ForbiddenError, match="amount"):
@@ -191,7 +202,10 @@ def test_views_and_transactions_work_or_are_absent_from_the_config(gateway, upst
     create(gateway, name="sales.refunds")
     endpoints = ok(gateway.http.get("/catalog/v1/config", params={"warehouse": "front"}))["endpoints"]
     changes = [
-        {"identifier": {"namespace": ["sales"], "name": name}, "updates": [{"action": "set-properties", "updates": {"a": "b"}}]}
+        {
+            "identifier": {"namespace": ["sales"], "name": name},
+            "updates": [{"action": "set-properties", "updates": {"a": "b"}}],
+        }
         for name in ("orders", "refunds")
     ]
     transaction = gateway.iceberg("POST", "transactions/commit", {"table-changes": changes})
@@ -211,7 +225,9 @@ def test_views_and_transactions_work_or_are_absent_from_the_config(gateway, upst
     ok(created)
     ok(gateway.iceberg("POST", gateway.path("sales.big", "views"), {"updates": changes[0]["updates"]}))
     assert poll(gateway)["mirrored"] == 3
-    assert ok(gateway.iceberg("GET", gateway.path("sales.big", "views")))["metadata"]["properties"]["a"] == "b"
+    assert (
+        ok(gateway.iceberg("GET", gateway.path("sales.big", "views")))["metadata"]["properties"]["a"] == "b"
+    )
     ok(gateway.iceberg("DELETE", gateway.path("sales.big", "views")))
     assert poll(gateway)["mirrored"] == 2
     assert [event["data"]["actor"] for event in gateway.events("view.*")][:3] == ["anonymous"] * 3
@@ -227,4 +243,32 @@ def try_create_view(gateway):
         "representations": [{"type": "sql", "dialect": "spark", "sql": "SELECT id FROM sales.orders"}],
     }
     columns = {"type": "struct", "fields": [{"id": 1, "name": "id", "type": "long", "required": False}]}
-    return gateway.iceberg("POST", "namespaces/sales/views", {"name": "big", "schema": columns, "view-version": version})
+    return gateway.iceberg(
+        "POST", "namespaces/sales/views", {"name": "big", "schema": columns, "view-version": version}
+    )
+
+
+def test_a_run_reads_its_pinned_rows_after_later_writes(gateway, upstream):
+    create(gateway, 1.0)
+    create_directly(upstream, 5.0, name="sales.refunds")
+    names = [NAME, "sales.refunds"]
+    with lakepact.run(names, url=gateway.url, warehouse="front", storage=storage_options(upstream)) as run:
+        for name in names:
+            upstream.direct.load_table(name).append(orders(2.0))
+        assert [run.read(name)["amount"].to_pylist() for name in names] == [[1.0], [5.0]]
+        tags = {f"lakepact-run-{run.id}"} if keeps_history(upstream) else set()
+        assert upstream.direct.load_table(NAME).refs().keys() == {"main", *tags}
+    ok(gateway.manage("POST", f"runs/{run.id}/release"))
+    assert upstream.direct.load_table(NAME).refs().keys() == {"main"}
+
+
+def test_another_spelling_of_a_name_is_no_way_around_its_contract(gateway, upstream):
+    create_directly(upstream, 1.0)
+    gateway.apply(PROMISED)
+    drop_amount = new_schema([field(1, "id"), field(3, "note", "string")])
+    for spelling in ("orders@main", "`orders@main`", "ORDERS", "..", "orders/../orders"):
+        path = gateway.path(("sales", spelling)).replace("..", "%2E%2E")
+        gateway.iceberg("GET", path)
+        assert gateway.iceberg("POST", path, {"updates": drop_amount}).status_code in (403, 404), spelling
+    assert upstream.direct.load_table(NAME).schema().column_names == ["id", "amount", "note"]
+    assert poll(gateway)["mirrored"] == 1

@@ -13,9 +13,10 @@ from lakepact_iceberg.write.snapshot_writer import SnapshotWriter
 from tests.support.lakes import TestServer, ok
 
 
-def warehouse_on(lake, storage, name="bucket"):
+def warehouse_on(lake, storage, name="bucket", options=None):
     """Returns a client of a new warehouse in the storage."""
-    body = {"name": name, "location": f"{storage.location}/{uuid.uuid4().hex}", "options": storage.options}
+    location = f"{storage.location}/{uuid.uuid4().hex}"
+    body = {"name": name, "location": location, "options": options or storage.options}
     ok(lake.http.post("/management/v1/warehouses", json=body))
     return TestServer(lake.url, name, lake.token)
 

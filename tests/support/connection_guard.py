@@ -44,6 +44,7 @@ def _report(what):
 
 def _on_checkout(_, record, __):
     thread = threading.current_thread()
+    _holders.pop(record, None)  # a pool that replaces a dead connection checks the same record out again
     if thread in list(_holders.values()):
         _report("A thread took a second database connection")
     _holders[record] = thread

@@ -1,5 +1,6 @@
-"""Forwards HTTP on loopback, and delays each request: delay_proxy.py PORT TARGET_PORT SECONDS
+"""Forwards on loopback, and delays each request: delay_proxy.py PORT TARGET_PORT SECONDS http|tcp
 
+Over `tcp`, whatever the client sends at once counts as a request.
 `GET /_requests` answers with the method and path of each request since the last such call.
 """
 
@@ -14,7 +15,7 @@ import uvloop
 REQUEST_LINE = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (\S+) HTTP/1.1\r\n")
 
 
-async def serve(port, target, delay):
+async def serve(port, target, delay, is_http):
     requests = []
 
     async def forward(source, sink, client=None):
@@ -28,6 +29,9 @@ async def serve(port, target, delay):
                         continue
                     requests.append([line[1].decode(), line[2].decode()])
                     await asyncio.sleep(delay)
+                elif client and not is_http:
+                    requests.append(["", ""])
+                    await asyncio.sleep(delay)
                 sink.write(content)
                 await sink.drain()
         sink.close()
@@ -40,4 +44,4 @@ async def serve(port, target, delay):
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3])))
+    uvloop.run(serve(int(sys.argv[1]), int(sys.argv[2]), float(sys.argv[3]), sys.argv[4] == "http"))

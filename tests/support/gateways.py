@@ -1,11 +1,13 @@
 """Puts a warehouse in front of another catalog."""
 
 from contextlib import ExitStack, contextmanager, suppress
+from urllib.parse import urlsplit
 
 import pytest
 from pyiceberg.exceptions import NoSuchNamespaceError
 
 from tests.support import pointer_catalogs, rest_catalogs
+from tests.support.faulty_proxy import FaultyProxy
 from tests.support.lakes import TestServer, ok
 
 NAME = "front"
@@ -17,7 +19,10 @@ def upstreams(*kinds):
     parameters = [
         pytest.param(
             kind,
-            marks=[pytest.mark.xdist_group(f"upstream-{kind}"), *(getattr(pytest.mark, name) for name in _MARKERS[kind])],
+            marks=[
+                pytest.mark.xdist_group(f"upstream-{kind}"),
+                *(getattr(pytest.mark, name) for name in _MARKERS[kind]),
+            ],
         )
         for kind in kinds or _MARKERS
     ]
@@ -32,14 +37,19 @@ class RunningUpstreams:
         self._folders = folders
         self._running = {}
 
+    def get(self, kind, request, purpose):
+        """Tests that leave things behind name a `purpose`, and share a catalog only among themselves."""
+        if (kind, purpose) not in self._running:
+            self._running[kind, purpose] = self._stack.enter_context(self._start(kind, request))
+        return self._running[kind, purpose]
+
     @contextmanager
     def use(self, kind, request):
-        if kind not in self._running:
-            self._running[kind] = self._stack.enter_context(self._start(kind, request))
+        upstream = self.get(kind, request, None)
         try:
-            yield self._running[kind]
+            yield upstream
         finally:
-            _empty(self._running[kind])
+            _empty(upstream)
 
     def _start(self, kind, request):
         if kind == "nessie":
@@ -53,7 +63,12 @@ def in_front_of(lake, upstream, name=NAME, **options):
     """Returns a client of a new warehouse. After its first poll, it polls only when a test says so."""
     own = {"type": upstream.kind, "poll": "1h", "rate-limit": "10000", **upstream.options, **options}
     all_options = {f"upstream.{key}": value for key, value in own.items()} | storage_options(upstream)
-    ok(lake.http.post("/management/v1/warehouses", json={"name": name, "location": upstream.location, "options": all_options}))
+    ok(
+        lake.http.post(
+            "/management/v1/warehouses",
+            json={"name": name, "location": upstream.location, "options": all_options},
+        )
+    )
     gateway = TestServer(lake.url, name, lake.token)
     if keys := storage_options(upstream):
         gateway.catalog = gateway.pyiceberg(**keys)
@@ -62,6 +77,22 @@ def in_front_of(lake, upstream, name=NAME, **options):
             setattr(gateway, attribute, getattr(lake, attribute))
     assert poll(gateway)["failure"] is None
     return gateway
+
+
+def lakepact_upstream(lake, storage_options=None, **options):
+    """Describes the warehouse of another Lakepact as an upstream REST catalog."""
+    location = ok(lake.http.get(f"/management/v1/warehouses/{lake.warehouse}"))["location"]
+    own = {"uri": f"{lake.url}/catalog", "warehouse": lake.warehouse, **options}
+    return rest_catalogs.RunningRestCatalog(None, location, own, storage_options or {})
+
+
+@contextmanager
+def behind_proxy(upstream):
+    """Yields a proxy to the upstream, and the `uri` that leads through it."""
+    uri = upstream.options["uri"]
+    port = urlsplit(uri).port
+    with FaultyProxy(port) as proxy:
+        yield proxy, uri.replace(f":{port}", f":{proxy.port}")
 
 
 def storage_options(upstream):

@@ -16,6 +16,7 @@ SERVICES = {
     "datacontract": "datacontract-cli",
     "git": "git, with this repository's history",
     "helm": "Helm",
+    "hive": "a Hive Metastore",
     "java": "Java, with Iceberg's jars",
     "kafka": "Kafka",
     "kubernetes": "Kubernetes' API server",
@@ -40,6 +41,7 @@ FIXTURE_MARKERS = {
 }
 PARAMETER_MARKERS = {
     "faust": "kafka",
+    "hive": "hive",
     "jetstream": "nats",
     "kafka": "kafka",
     "nats": "nats",

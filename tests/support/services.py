@@ -291,20 +291,28 @@ class Minio(Program):
         return super().ready() and httpx.get(f"{self.url}/minio/health/cluster").is_success
 
 
-class DelayedStorage(Program):
-    """MinIO as it would be in a cloud, where each request takes some tens of milliseconds."""
+class DelayProxy(Program):
+    """Makes a server on loopback seem far away."""
 
-    def __init__(self, minio, seconds=0.03):
+    def __init__(self, target_port, seconds=0.03, protocol="http"):
         super().__init__()
         script = Path(__file__).with_name("delay_proxy.py")
-        self.command = [sys.executable, script, self.port, minio.port, seconds]
-        self.url, self.location = f"http://127.0.0.1:{self.port}", minio.location
-        self.options = minio.options | {"s3.endpoint": self.url}
+        self.command = [sys.executable, script, self.port, target_port, seconds, protocol]
+        self.url = f"http://127.0.0.1:{self.port}"
 
     def requests(self, suffix=""):
         """Returns the method and path of each request since the last call."""
         seen = httpx.get(f"{self.url}/_requests").json()
         return [(method, path) for method, path in seen if path.endswith(suffix)]
+
+
+class DelayedStorage(DelayProxy):
+    """MinIO as it would be in a cloud, where each request takes some tens of milliseconds."""
+
+    def __init__(self, minio, seconds=0.03):
+        super().__init__(minio.port, seconds)
+        self.location = minio.location
+        self.options = minio.options | {"s3.endpoint": self.url}
 
 
 class Azurite(Program):

@@ -206,7 +206,7 @@ class CommitPipeline:
         if any(is_forwarded) and hook is None:
             return self.gateway.commit(context, checked)
         # A run's pins need not land together, and the run is recorded only once all of them have.
-        pinned = [self.gateway.commit(context, [verdict])[0] for verdict in compress(checked, is_forwarded)]
+        pinned = [self.gateway.pin(context, verdict) for verdict in compress(checked, is_forwarded)]
         own = [verdict for verdict, forwarded in zip(checked, is_forwarded, strict=True) if not forwarded]
         with self.backend.prepare(context, [verdict.change for verdict in own]) as prepared:
             sources = (iter(prepared), iter(pinned))

@@ -318,7 +318,12 @@ def fetch_scan_tasks(context: IcebergContext, body: requests.FetchScanTasksReque
 
 
 def _is_served(path: str, features: UpstreamFeatures) -> bool:
-    needs = {"view": features.views, "/transactions/": features.transactions, "/register": features.register, "/unregister": False}
+    needs = {
+        "view": features.views,
+        "/transactions/": features.transactions,
+        "/register": features.register,
+        "/unregister": False,
+    }
     return all(is_met for part, is_met in needs.items() if part in path)
 
 

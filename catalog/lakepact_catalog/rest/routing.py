@@ -39,11 +39,13 @@ from lakepact_common.errors import (
     CatalogError,
     DuplicateRequestError,
     MaskedNotFoundError,
+    RateLimitedError,
 )
 from lakepact_common.names import Identifier
 from lakepact_iceberg.metadata.appends import Append
 
 _PARSE_AT_ONCE_BYTES = 64 << 10  # a larger body would hold up the event loop
+_MAY_PASS_LATER = (AccessDeniedError, MaskedNotFoundError, RateLimitedError)
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -228,7 +230,7 @@ class _Endpoint:
                     return self._call(context, content)
                 except CatalogError as error:
                     status, body = error_responses.describe(error)
-                    if status < 500 and not isinstance(error, AccessDeniedError | MaskedNotFoundError):
+                    if status < 500 and not isinstance(error, _MAY_PASS_LATER):
                         service.save_failure(context.caller, status, body)
                     raise
         status = outcome.get("status", self._route.status)

@@ -20,6 +20,7 @@ class UpstreamFeatures:
     transactions: bool
     nested_namespaces: bool = True
     register: bool = True
+    history: bool = True  # without it, a table has only its current snapshot, and so no tags
 
 
 @dataclass(frozen=True, slots=True)

@@ -110,7 +110,9 @@ class UpstreamLink:
         assert isinstance(self.catalog, RestUpstream)
         with self.calling():
             table = self.catalog.load(name, "table", wants_credentials)
-        return Fetched(Pointer(name, "table", table.file.location), table.file, table.storage) if table else None
+        return (
+            Fetched(Pointer(name, "table", table.file.location), table.file, table.storage) if table else None
+        )
 
     def _read(self, location: str) -> MetadataFile:
         try:

@@ -15,14 +15,20 @@ from lakepact_catalog.model.records import TableKind
 from lakepact_catalog.storage import upstream_storage
 from lakepact_catalog.upstream.catalogs import Pointer, UpstreamFeatures
 from lakepact_catalog.upstream.rest_transport import MissingUpstreamError, RestTransport, UpstreamReply
-from lakepact_common.errors import ConcurrentModificationError, NotFoundError, UnavailableError
+from lakepact_common.errors import (
+    BadRequestError,
+    ConcurrentModificationError,
+    NotFoundError,
+    UnavailableError,
+)
 from lakepact_common.json_types import Json
 from lakepact_common.lazy import lazy
-from lakepact_common.names import Identifier
+from lakepact_common.names import Identifier, format_name
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 
 PAGE_SIZE = 1000
 _MAX_ETAGS = 200_000
+_PATH_STEPS = {".", ".."}  # even percent-encoded, they may lead to another route
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +41,7 @@ class RestTable:
 class _RestConfig:
     prefix: str  # empty, or with its slash
     separator: str
+    reserved: str  # the characters with which a name could stand for another table, such as `orders@main`
     features: UpstreamFeatures
 
 
@@ -64,6 +71,7 @@ class RestUpstream:
             return dict(self._send("GET", self._namespace(name)).body.get("properties") or {})
 
     def create_namespace(self, name: Identifier, properties: Mapping[str, str]) -> None:
+        self._check_name(name, is_namespace=True)
         with _in_namespace(name[:-1]):
             self._send("POST", "namespaces", {"namespace": name, "properties": dict(properties)})
 
@@ -113,17 +121,20 @@ class RestUpstream:
         return None
 
     def stage(self, name: Identifier, request: Json, wants_credentials: bool) -> RestTable:
+        self._check_name(name)
         with _in_namespace(name[:-1]):
             path = f"{self._namespace(name[:-1])}/tables"
             body = self._send("POST", path, request, headers=_delegation(wants_credentials)).body
         return RestTable(MetadataFile("", orjson.dumps(body["metadata"])), _storage(body))
 
     def create(self, name: Identifier, kind: TableKind, request: Json) -> MetadataFile | None:
+        self._check_name(name)
         return self._write(f"{self._namespace(name[:-1])}/{kind}s", request)
 
     def register(
         self, name: Identifier, kind: TableKind, location: str, overwrite: bool
     ) -> MetadataFile | None:
+        self._check_name(name)
         route = "register" if kind == "table" else "register-view"
         request = {"name": name[-1], "metadata-location": location} | (
             {"overwrite": True} if overwrite else {}
@@ -131,13 +142,17 @@ class RestUpstream:
         return self._write(f"{self._namespace(name[:-1])}/{route}", request)
 
     def commit(self, name: Identifier, kind: TableKind, request: Json) -> MetadataFile | None:
+        self._check_name(name)
         return self._write(self._table(name, kind), {"identifier": _identifier(name), **request})
 
     def commit_all(self, requests: Mapping[Identifier, Json]) -> None:
+        for name in requests:
+            self._check_name(name)
         changes = [{"identifier": _identifier(name), **request} for name, request in requests.items()]
         self._write("transactions/commit", {"table-changes": changes})
 
     def rename(self, pointer: Pointer, new_name: Identifier) -> None:
+        self._check_name(new_name)
         request = {"source": _identifier(pointer.name), "destination": _identifier(new_name)}
         self._write(f"{pointer.kind}s/rename", request)
 
@@ -158,6 +173,7 @@ class RestUpstream:
             raise UnavailableError("The upstream catalog does not know upstream.warehouse") from None
         settings = {**(body.get("defaults") or {}), **(body.get("overrides") or {})}
         endpoints = body.get("endpoints")
+        is_nessie = settings.get("nessie.is-nessie-catalog") == "true"
 
         def serves(ending: str, by_default: bool) -> bool:
             return any(endpoint.endswith(ending) for endpoint in endpoints) if endpoints else by_default
@@ -166,10 +182,11 @@ class RestUpstream:
             views=serves("/views", settings.get("view-endpoints-supported") == "true"),
             transactions=serves("/transactions/commit", True),
             register=serves("/register", True),
+            history=not is_nessie,
         )
         prefix = settings.get("prefix", "").strip("/")
         separator = unquote(settings.get("namespace-separator", identifiers.SEPARATOR))
-        return _RestConfig(prefix and f"{prefix}/", separator, features)
+        return _RestConfig(prefix and f"{prefix}/", separator, "@#`" if is_nessie else "", features)
 
     def _send(
         self,
@@ -203,11 +220,28 @@ class RestUpstream:
                 return
         raise UnavailableError("The upstream catalog repeats a page of its listing")
 
+    def _can_name(self, namespace: Identifier, table: str = "") -> bool:
+        """Returns False for a name that the upstream would read as another. That one's contract would not apply."""
+        config = self._config
+        return not (
+            any(config.separator in level for level in namespace)
+            or any(character in table for character in config.reserved)
+            or {config.separator.join(namespace), table} & _PATH_STEPS
+        )
+
+    def _check_name(self, name: Identifier, is_namespace: bool = False) -> None:
+        if not (self._can_name(name) if is_namespace else self._can_name(name[:-1], name[-1])):
+            raise BadRequestError(f"The upstream catalog would read {format_name(name)} as another name")
+
     def _namespace(self, name: Identifier) -> str:
-        return f"namespaces/{_segment(self._config.separator.join(name))}"
+        if not self._can_name(name):
+            raise MissingUpstreamError
+        return f"namespaces/{quote(self._config.separator.join(name), safe='')}"
 
     def _table(self, name: Identifier, kind: TableKind) -> str:
-        return f"{self._namespace(name[:-1])}/{kind}s/{_segment(name[-1])}"
+        if not self._can_name((), name[-1]):
+            raise MissingUpstreamError
+        return f"{self._namespace(name[:-1])}/{kind}s/{quote(name[-1], safe='')}"
 
 
 @contextmanager
@@ -216,11 +250,6 @@ def _in_namespace(name: Identifier) -> Iterator[None]:
         yield
     except MissingUpstreamError:
         raise NotFoundError("Namespace", identifiers.plain(name)) from None
-
-
-def _segment(name: str) -> str:
-    """A name of only dots would otherwise be a step in the path, and so reach another route."""
-    return quote(name, safe="") if name.strip(".") else "%2E" * len(name)
 
 
 def _identifier(name: Identifier) -> Json:

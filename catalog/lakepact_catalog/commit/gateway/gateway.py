@@ -13,6 +13,7 @@ from lakepact_catalog.commit.gateway.polling import Poll
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.commit.pending import (
     CommitResult,
+    NoChange,
     PendingChange,
     PendingCreate,
     PendingRename,
@@ -23,7 +24,7 @@ from lakepact_catalog.commit.pending import (
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
-from lakepact_catalog.store import mirrors
+from lakepact_catalog.store import idempotency, intents, mirrors
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
 from lakepact_catalog.upstream.rest import RestTable, RestUpstream
@@ -32,11 +33,13 @@ from lakepact_common.errors import (
     BadRequestError,
     ConcurrentModificationError,
     ConflictError,
+    DuplicateRequestError,
     UnsupportedError,
 )
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import versioned_names
+from lakepact_iceberg.metadata.metadata_file import MetadataFile
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,7 @@ class Gateway:
         self._check_responsive(context.caller, warehouse)
         link = self.links.of(warehouse)
         support.check(warehouse, link.features, changes)
+        self._settle_earlier_attempt(context)
         try:
             self._check_not_moving(changes)
             return self.forwarder.forward(context, link, checked)
@@ -155,6 +159,17 @@ class Gateway:
                 raise ConcurrentModificationError from error  # it is judged again, on the table as it is now
             raise
 
+    def pin(self, context: CommitContext, verdict: EnforcementResult) -> CommitResult:
+        """Where the upstream has no tags, only the run's own record names the snapshot and its metadata file."""
+        change = verdict.change
+        assert isinstance(change, PendingUpdate)
+        if self.links.of(context.warehouse).features.history:
+            return self.commit(context, [verdict])[0]
+        file = MetadataFile(
+            change.record.metadata_location, context.metadata_file(change.record).text, change.after
+        )
+        return CommitResult(NoChange(change.record, file), change.record, file)
+
     def stage(self, context: CommitContext, change: PendingCreate) -> RestTable | None:
         """Returns None unless a REST catalog is to own the table. That chooses the table's location itself."""
         if not self.forwards(context.warehouse, change):
@@ -165,6 +180,19 @@ class Gateway:
         with link.calling():
             request = rest_requests.create_request(change)
             return link.catalog.stage(change.name, request, context.caller.wants_credentials)
+
+    def _settle_earlier_attempt(self, context: CommitContext) -> None:
+        """Raises `DuplicateRequestError` if the upstream has made this same request, whose outcome was unknown."""
+        if (key := context.caller.idempotency_key) is None:
+            return
+        with self.database.read() as connection:
+            unsettled = intents.list_all(connection, context.warehouse)
+        for intent in unsettled:
+            if intent.idempotency_key == key:
+                self.reconciler.follow(context.warehouse, intent.name)
+        with self.database.read() as connection:
+            if idempotency.lookup(connection, key):
+                raise DuplicateRequestError
 
     def _check_not_moving(self, changes: Sequence[PendingChange]) -> None:
         with self.database.read() as connection:

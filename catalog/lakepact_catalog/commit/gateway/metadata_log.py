@@ -7,9 +7,10 @@ from lakepact_common.errors import BadRequestError, DamagedMetadataError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
-from lakepact_iceberg.metadata.table import Table
+from lakepact_iceberg.metadata.table import Table, summary_count
 
 MAX_COMMITS = 1000  # of one table, that get an event each. Any older ones share the first event.
+_NESSIE_COMMIT = "nessie.commit.id"
 
 
 def parse(file: MetadataFile) -> Table:
@@ -47,6 +48,29 @@ def starting_at(store: FileReader, latest: MetadataFile, seconds: float) -> Iter
     entries = _entries(store, latest, "", seconds) if is_newer else []
     start = max((index for index, entry in enumerate(entries) if not _is_after(entry, seconds)), default=0)
     yield from _readable(store, entries[start:], latest)
+
+
+def as_successor(after: Table, before: Table) -> Table:
+    """Returns the table as a commit on top of `before` would have built it, which is how the checks expect it."""
+    metadata = after.metadata
+    if _NESSIE_COMMIT in after.properties:
+        own = {key: value for key, value in after.properties.items() if not key.startswith("nessie.")}
+        nessies = {key: value for key, value in before.properties.items() if key.startswith("nessie.")}
+        metadata = metadata | {"properties": own | nessies}
+        if after.main and before.main and _is_next(after.main, before.main):  # Nessie leaves out its parent
+            child = after.main | {"parent-snapshot-id": before.main_id}
+            metadata = metadata | {"snapshots": [*before.snapshots, child]}
+    successor = Table(metadata)
+    # A schema that is the same object is known to be unchanged.
+    return successor.with_schema(before.schema) if after.schema == before.schema else successor
+
+
+def _is_next(snapshot: Json, previous: Json) -> bool:
+    gained = summary_count(snapshot, "added-records") - summary_count(snapshot, "deleted-records")
+    return bool(
+        snapshot.get("sequence-number") == previous.get("sequence-number", 0) + 1
+        and summary_count(snapshot, "total-records") == summary_count(previous, "total-records") + gained
+    )
 
 
 def approximate(later: Table, state: MirrorState) -> Table:

@@ -74,7 +74,7 @@ class Poll:
             lost = intents.in_doubt(connection, self._warehouse, now - intents.DOUBT_SECONDS)
             missing = mirrors.missing_contracted(connection, self._warehouse)
         names = [*(intent.name for intent in doubtful), *(record.name for record in records), *missing]
-        self._follow_all([(name, None) for name in dict.fromkeys(names)], finds_renames=True)
+        self._follow_all([(name, None) for name in dict.fromkeys(names)], is_listed=False)
         self._forget(lost)
 
     def everything(self) -> None:
@@ -128,7 +128,7 @@ class Poll:
         spelled = mirrored.name if mirrored else namespace
         known = {identifiers.key(record.name): record for record in records}
         listed: dict[str, Pointer] = {}
-        for pointer in self._call(partial(self._list_pointers, spelled)):
+        for pointer in self._call(partial(self._reconciler.list_pointers, self._warehouse, spelled)):
             if not self._can_mirror(pointer.name):
                 continue
             key = identifiers.key(pointer.name)
@@ -163,11 +163,11 @@ class Poll:
         return [pointer for pointer in pointers if identifiers.key(pointer.name) not in taken]
 
     def _follow_all(
-        self, names: Iterable[tuple[Identifier, TableKind | None]], finds_renames: bool = False
+        self, names: Iterable[tuple[Identifier, TableKind | None]], is_listed: bool = True
     ) -> None:
         with ThreadPoolExecutor(self._link.settings.concurrency, "poll") as pool:
             for some in chunks(names, 500):
-                futures = [pool.submit(self._follow, name, kind, finds_renames) for name, kind in some]
+                futures = [pool.submit(self._follow, name, kind, is_listed) for name, kind in some]
                 try:
                     for future in futures:
                         future.result()
@@ -176,9 +176,9 @@ class Poll:
                     pool.shutdown(cancel_futures=True)
                     raise
 
-    def _follow(self, name: Identifier, kind: TableKind | None, finds_renames: bool) -> None:
+    def _follow(self, name: Identifier, kind: TableKind | None, is_listed: bool) -> None:
         try:
-            self._call(partial(self._reconciler.follow, self._warehouse, name, kind, None, finds_renames))
+            self._call(partial(self._reconciler.follow, self._warehouse, name, kind, None, is_listed))
         except RateLimitedError:
             raise
         except CatalogError as error:
@@ -220,11 +220,6 @@ class Poll:
     def _list_namespaces(self, parent: Identifier) -> list[Identifier]:
         with self._link.calling():
             return list(self._link.catalog.list_namespaces(parent))
-
-    def _list_pointers(self, namespace: Identifier) -> list[Pointer]:
-        with suppress(NotFoundError), self._link.calling():
-            return list(self._link.catalog.list_pointers(namespace))
-        return []
 
     def _can_mirror(self, name: Identifier) -> bool:
         if not identifiers.is_valid(name):

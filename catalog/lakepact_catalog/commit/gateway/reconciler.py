@@ -30,7 +30,7 @@ from lakepact_common.errors import (
     NotFoundError,
     UnavailableError,
 )
-from lakepact_common.names import Identifier, format_name
+from lakepact_common.names import Identifier, fold_path, format_name
 from lakepact_events.outbox.log import EventLog
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
@@ -59,25 +59,30 @@ class Reconciler:
         name: Identifier,
         kind: TableKind | None = None,
         fetch: Fetch | None = None,
-        finds_renames: bool = True,
+        is_listed: bool = False,
     ) -> Fetched | None:
         """Returns what the upstream has under the name, or None if it has nothing or Lakepact owns the table.
 
-        A caller that has followed every new name already need not have a lost table looked for among them.
+        `is_listed` says that the caller works from a listing, and follows its new names before the others.
         """
         fetch = fetch or self.links.of(warehouse).fetch
         for _ in range(ATTEMPTS):
             with suppress(ConcurrentModificationError):
                 record, state = self._read(warehouse, name)
                 if record is None:
-                    return self._follow_free_name(warehouse, name, kind, fetch)
+                    return self._follow_free_name(warehouse, name, kind, fetch, is_listed)
                 if state is None:
                     return None
                 if state.is_moving:
                     self._finish_move(warehouse, record)
                     return None
-                return self._follow_record(warehouse, record, fetch, finds_renames)
+                return self._follow_record(warehouse, record, fetch, is_listed)
         raise UnavailableError(f"{format_name(name)} changes too fast in the upstream catalog. Try again.")
+
+    def list_pointers(self, warehouse: Warehouse, namespace: Identifier) -> list[Pointer]:
+        with suppress(NotFoundError), self.namespaces.catalog(warehouse) as catalog:
+            return list(catalog.list_pointers(namespace))
+        return []
 
     def _read(self, warehouse: Warehouse, name: Identifier) -> tuple[TableRecord | None, MirrorState | None]:
         with self.log.database.read() as connection:
@@ -85,11 +90,17 @@ class Reconciler:
             return record, mirrors.lookup(connection, record.id) if record else None
 
     def _follow_free_name(
-        self, warehouse: Warehouse, name: Identifier, kind: TableKind | None, fetch: Fetch
+        self, warehouse: Warehouse, name: Identifier, kind: TableKind | None, fetch: Fetch, is_listed: bool
     ) -> Fetched | None:
         if name[-1].startswith(MOVING_PREFIX):
             return None
         fetched = fetch((*self.namespaces.spelled(warehouse, name[:-1]), name[-1]), kind, "")
+        if fetched and warehouse.upstream == "rest" and not is_listed:
+            # The catalog may answer to other spellings of a table's name, under which no contract would guard it.
+            listed = {
+                fold_path(item.name) for item in self.list_pointers(warehouse, fetched.pointer.name[:-1])
+            }
+            fetched = fetched if fold_path(name) in listed else None
         if fetched and fetched.file:
             with self._locks.acquire(warehouse, [name]):
                 if self.tables.lookup(warehouse, name):
@@ -98,7 +109,7 @@ class Reconciler:
         return fetched
 
     def _follow_record(
-        self, warehouse: Warehouse, record: TableRecord, fetch: Fetch, finds_renames: bool
+        self, warehouse: Warehouse, record: TableRecord, fetch: Fetch, is_listed: bool
     ) -> Fetched | None:
         fetched = fetch(record.name, record.kind, record.metadata_location)
         if fetched and fetched.pointer.metadata_location == record.metadata_location:
@@ -109,7 +120,7 @@ class Reconciler:
             if fetched and fetched.file and _is_same_table(fetched, record):
                 self._advance(warehouse, record, fetched.file)
                 return fetched
-            self._lose(warehouse, record, finds_renames)
+            self._lose(warehouse, record, is_listed)
         raise ConcurrentModificationError  # something else may have the name now
 
     def _discover(self, warehouse: Warehouse, pointer: Pointer, latest: MetadataFile) -> None:
@@ -158,20 +169,18 @@ class Reconciler:
         budget: Budget,
     ) -> TableRecord:
         for file in files:
-            # The checks take a schema that is the same object to be unchanged.
-            is_reshaped = file.table.schema != before.schema
-            after = file.table if is_reshaped else file.table.with_schema(before.schema)
+            after = metadata_log.as_successor(file.table, before)
             record = self.mirror.record_found(
                 warehouse, PendingUpdate(record, before, after, file), budget
             ).record
             before = file.table
         return record
 
-    def _lose(self, warehouse: Warehouse, record: TableRecord, finds_renames: bool) -> None:
+    def _lose(self, warehouse: Warehouse, record: TableRecord, is_listed: bool) -> None:
         if self.tables.lookup(warehouse, record.name) != record:
             raise ConcurrentModificationError
         link = self.links.of(warehouse)
-        for name in islice(self._possible_names(warehouse, record, finds_renames), _MAX_RENAME_CANDIDATES):
+        for name in islice(self._possible_names(warehouse, record, is_listed), _MAX_RENAME_CANDIDATES):
             with suppress(DamagedMetadataError):
                 fetched = link.fetch(name, record.kind)
                 if fetched and fetched.file and _is_same_table(fetched, record):
@@ -181,18 +190,13 @@ class Reconciler:
         self.mirror.record_found(warehouse, PendingDrop(record), self._budget())
 
     def _possible_names(
-        self, warehouse: Warehouse, record: TableRecord, searches: bool
+        self, warehouse: Warehouse, record: TableRecord, is_listed: bool
     ) -> Iterator[Identifier]:
         """Yields the names that a lost table may have been renamed to."""
         with self.log.database.read() as connection:
             own = [item for item in intents.list_all(connection, warehouse) if item.table_id == record.id]
         yield from (item.name for item in own if item.verb == "rename")
-        if not searches:
-            return
-        listed: list[Pointer] = []
-        with suppress(NotFoundError), self.namespaces.catalog(warehouse) as catalog:
-            listed = list(catalog.list_pointers(record.name[:-1]))
-        for pointer in listed:
+        for pointer in () if is_listed else self.list_pointers(warehouse, record.name[:-1]):
             if pointer.name != record.name and identifiers.is_valid(pointer.name):
                 holder = self.tables.lookup(warehouse, pointer.name)
                 if holder is None or holder.id == record.id:  # the letter case alone may have changed

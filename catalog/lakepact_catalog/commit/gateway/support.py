@@ -6,6 +6,7 @@ from lakepact_catalog.commit.pending import (
     NoChange,
     PendingChange,
     PendingCreate,
+    PendingDrop,
     PendingUpdate,
     is_registration,
 )
@@ -14,7 +15,6 @@ from lakepact_catalog.upstream.catalogs import UpstreamFeatures
 from lakepact_common.errors import UnsupportedError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts.model import TablePromises
-from lakepact_catalog.commit.pending import PendingDrop
 
 
 def unsupported(warehouse: Warehouse, what: str, name: Identifier) -> UnsupportedError:
@@ -49,6 +49,12 @@ def _obstacle(warehouse: Warehouse, features: UpstreamFeatures, change: PendingC
         return "unregistering a table"
     if is_registration(change) and not features.register:
         return "registering a table"
+    if (
+        isinstance(change, PendingUpdate)
+        and not features.history
+        and change.after.metadata.get("refs", {}).keys() - {"main"}
+    ):
+        return "a table's branches and tags"
     if not (is_alone or features.transactions):
         return "transactions over several tables"
     if not (is_alone or is_rest or isinstance(change, PendingUpdate | NoChange)):
