@@ -173,6 +173,7 @@ def test_a_commit_that_never_arrived_is_in_doubt_for_an_hour_and_gets_no_event(g
 def test_a_direct_write_that_lands_after_the_verdict_has_the_commit_judged_again(gateway, origin):
     gateway.apply(PROMISED, sla=terms(appendOnly="true"))
     table = gateway.catalog.load_table(NAME)
+    table.manage_snapshots().create_branch(table.metadata.current_snapshot_id, "audit").commit()
     table.append(orders(2.0), branch="audit")
     staged = table.refs()["audit"].snapshot_id
     publish = [{"action": "set-snapshot-ref", "ref-name": "main", "type": "branch", "snapshot-id": staged}]

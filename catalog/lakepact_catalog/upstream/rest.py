@@ -226,7 +226,7 @@ class RestUpstream:
         return not (
             any(config.separator in level for level in namespace)
             or any(character in table for character in config.reserved)
-            or {config.separator.join(namespace), table} & _PATH_STEPS
+            or _PATH_STEPS.intersection(f"{config.separator.join(namespace)}/{table}".split("/"))
         )
 
     def _check_name(self, name: Identifier, is_namespace: bool = False) -> None:

@@ -16,6 +16,7 @@ from lakepact_common.errors import (
     BadRequestError,
     CatalogError,
     ConflictError,
+    DamagedMetadataError,
     OutcomeUnknownError,
     UnavailableError,
 )
@@ -29,6 +30,10 @@ _NOT_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout)
 
 class MissingUpstreamError(Exception):
     """The upstream says that the table, the view or the namespace does not exist."""
+
+
+class UpstreamFileLostError(DamagedMetadataError):
+    """The upstream has the table, but not its metadata file."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +106,8 @@ class RestTransport:
             )
         if status == 404 and _MISSING.search(kind):
             return MissingUpstreamError(message)
+        if status == 404 and kind == "NotFoundException" and not writes:  # Java's name for a missing file
+            return UpstreamFileLostError(f"The upstream catalog cannot find the table's metadata. {message}")
         if "NotEmpty" in kind and status < 500:
             return ConflictError(message, "NamespaceNotEmptyException")
         if status == 409 and error:

@@ -28,12 +28,15 @@ from lakepact_catalog.store import idempotency, intents, mirrors
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
 from lakepact_catalog.upstream.rest import RestTable, RestUpstream
+from lakepact_catalog.upstream.rest_transport import UpstreamFileLostError
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import (
     BadRequestError,
     ConcurrentModificationError,
     ConflictError,
+    DamagedMetadataError,
     DuplicateRequestError,
+    MetadataFileLostError,
     UnsupportedError,
 )
 from lakepact_common.json_types import Json
@@ -85,7 +88,11 @@ class Gateway:
 
     def refresh_for_commit(self, caller: Caller, warehouse: Warehouse, names: Iterable[Identifier]) -> None:
         for name in names:
-            self.refresh(caller, warehouse, name)
+            try:
+                self.refresh(caller, warehouse, name)
+            except DamagedMetadataError:
+                if not self.tables.lookup(warehouse, name):  # one that is mirrored can still be dropped
+                    raise
             if not self.tables.lookup(warehouse, name) and self._may_follow(caller, warehouse, name):
                 self.namespaces.follow(warehouse, name[:-1])
 
@@ -108,7 +115,14 @@ class Gateway:
         wants_file = passes_on or (
             warehouse.upstream == "rest" and not (record and self.tables.cached(record))
         )
-        fetched = self.reconciler.follow(warehouse, name, "table", fetch_with_storage if wants_file else None)
+        try:
+            fetched = self.reconciler.follow(
+                warehouse, name, "table", fetch_with_storage if wants_file else None
+            )
+        except UpstreamFileLostError as error:
+            if record and warehouse.store.has_lost(record.metadata_location):
+                return None  # the load reports it, as it does for any table
+            raise MetadataFileLostError(error.message) from None
         if fetched is None and (parts := versioned_names.split(name)):
             self.refresh(caller, warehouse, parts[0], "table")
         return fetched.storage if fetched and passes_on else None
