@@ -33,3 +33,6 @@ groups:
       - alert: LakepactDeadLetters
         expr: max(lakepact_jobs{state="dead"}) > 0
         annotations: {summary: "Alerts were given up on. Run: lakepact deliveries list --state dead"}
+      - alert: LakepactGatewayBehind
+        expr: max by (warehouse) (lakepact_gateway_lag_seconds) > 900
+        annotations: {summary: "An upstream catalog is not being polled, so direct writes go unnoticed. Run: lakepact gateway status"}

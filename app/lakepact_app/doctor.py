@@ -17,6 +17,7 @@ from lakepact_catalog.auth.oidc import Issuer
 from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.privileges import SERVER
 from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.services import upstream_setup
 from lakepact_catalog.spark.connect import SparkError, SparkServer
 from lakepact_catalog.spark.sql import quote_name
 from lakepact_catalog.storage import warehouse_storage
@@ -57,6 +58,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
             checks[f"issuer {issuer.url}"] = partial(_check_issuer, Issuer(issuer))
     for warehouse in container.warehouses.list_all():
         checks[f"warehouse {warehouse.name}"] = partial(_check_warehouse, warehouse)
+        if warehouse.upstream:
+            checks[f"upstream of {warehouse.name}"] = partial(_check_upstream, container, warehouse)
     checks["broker"] = lambda: asyncio.run(_check_broker(wiring.broker(settings)))
     if spark_url := settings.spark_url.get_secret_value():
         checks["spark"] = partial(_check_spark, spark_url, container.warehouses.list_all())
@@ -116,6 +119,11 @@ def _check_warehouse(warehouse: Warehouse) -> str:
     warehouse_storage.probe(warehouse)
     where = f" in each of its {len(warehouse.roots)} locations" if len(warehouse.roots) > 1 else ""
     return f"passes a write, a read and a delete{where}"
+
+
+def _check_upstream(container: Container, warehouse: Warehouse) -> str:
+    upstream_setup.probe(container.gateway.links, warehouse)
+    return f"{warehouse.upstream}, and lists its namespaces"
 
 
 async def _check_broker(url: BrokerUrl | None) -> str:

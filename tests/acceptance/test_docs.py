@@ -8,10 +8,12 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import ForbiddenError
 
 from tests.support.docs import assert_prints, follow, follow_transcript, run, snippet, snippets
+from tests.support.lakes import TestServer
 from tests.support.services import ROOT, eventually, free_port
 
 TUTORIAL = "docs/tutorial.md"
@@ -141,3 +143,35 @@ def test_the_guide_to_a_refused_batch_can_be_followed(lake):
     update, replay, output = step("Repair quarantined rows")[:3]
     lake.duckdb().execute(update)
     assert_prints(lake, replay, output)
+
+
+def test_the_guide_to_adopting_lakepact_can_be_followed(lake, upstream):
+    def step(heading):
+        options = " ".join(f"-o upstream.{name}={value}" for name, value in upstream.options.items())
+        replacements = {
+            "-o upstream.uri=thrift://metastore:9083": options,
+            "s3://acme/tables": upstream.location,
+        }
+        return snippets("docs/guides/gateway.md", heading, lake, hive="sql", **replacements)
+
+    def perform(block):
+        for entry in block.split("$ ")[1:]:
+            assert_prints(lake, *entry.split("\n", 1))
+        for line in block.splitlines():
+            if line.startswith("lakepact "):
+                assert lake.cli(*shlex.split(line)[1:]).status == 0, line
+
+    upstream.direct.create_namespace("sales")
+    columns = pa.schema([("order_id", pa.int64()), ("amount", pa.float64())])
+    table = upstream.direct.create_table("sales.orders", columns)
+    create, contract, status, acknowledge, take_over, disconnect = step("Monitor")
+    perform(create + contract)
+    table.update_schema().rename_column("amount", "total").commit()
+    run(lake, "lakepact gateway poll --warehouse lake")
+    perform(status)
+    perform(acknowledge)
+    assert "held" not in run(lake, "lakepact gateway status --warehouse lake")
+    perform(take_over)
+    perform(disconnect)
+    assert upstream.direct.list_tables("sales") == []
+    assert TestServer(lake.url, "lake").catalog.load_table("sales.orders").schema().column_names[1] == "total"

@@ -1,6 +1,7 @@
 """A gateway whose upstream REST catalog is down, slow or throttling. The upstream is a second Lakepact."""
 
 import json
+import re
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -95,6 +96,13 @@ def test_while_the_upstream_is_down_nothing_is_dropped_and_tables_that_were_take
     status = poll(gateway)
     assert ("not available" in status["failure"], status["mirrored"], status["in_doubt"]) == (True, 1, 0)
     assert gateway.cli("gateway", "poll", "-w", "front").status == 1
+    doctor = lakes.command("doctor", "--json", LAKEPACT_DATA=str(gateway.container.settings.data)).json
+    assert [finding["ok"] for finding in doctor if finding["check"] == "upstream of front"] == [False]
+    gateway.clock.ahead += 1000
+    lag = re.search(
+        r'lakepact_gateway_lag_seconds{warehouse="front"} (.+)', gateway.http.get("/metrics").text
+    )
+    assert 1000 < float(lag[1]) < 1300
 
     gateway.pyiceberg().load_table("stock.items").append(orders(3.0))
     assert amounts(gateway, "stock.items") == [2.0, 3.0]

@@ -14,7 +14,7 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.models import ResponseModel
 from lakepact_common.names import format_name
-from lakepact_workers.services.status import ServerStatus, StatusService
+from lakepact_workers.services.status import GatewayHealth, ServerStatus, StatusService
 
 MAX_GROUP_SERIES = 100
 MAX_PROMISE_SERIES = 1000
@@ -69,6 +69,7 @@ class _DatabaseMetrics:
             current = self.service.status(self.caller)
             exported_groups = self.service.oldest_groups(self.caller, MAX_GROUP_SERIES)
             promises = self.service.promise_totals(self.caller, MAX_PROMISE_SERIES)
+            gateways = self.service.gateways(self.caller)
         except DB_UNAVAILABLE:
             database_up.add_metric([], 0)
             yield from (database_up, backlog, jobs)
@@ -111,6 +112,19 @@ class _DatabaseMetrics:
             breach_seconds.add_metric(values, totals.seconds["breached"])
             kept_ratio.add_metric(values, totals.kept_share)
         yield from (breached, breach_seconds, kept_ratio)
+        yield from _gateway_metrics(gateways)
+
+
+def _gateway_metrics(gateways: Sequence[GatewayHealth]) -> Iterator[Metric]:
+    labels = ["warehouse"]
+    lag = _gauge("lakepact_gateway_lag_seconds", "Time since the last poll that ended was started.", labels)
+    problems = _gauge("lakepact_gateway_problems", "Upstream tables that cannot be followed.", labels)
+    in_doubt = _gauge("lakepact_gateway_commits_in_doubt", "Commits with an unknown outcome.", labels)
+    for gateway in gateways:
+        lag.add_metric([gateway.warehouse], gateway.lag_seconds)
+        problems.add_metric([gateway.warehouse], gateway.problems)
+        in_doubt.add_metric([gateway.warehouse], gateway.in_doubt)
+    yield from (lag, problems, in_doubt)
 
 
 def _gauge(name: str, description: str, labels: Sequence[str] = ()) -> GaugeMetricFamily:

@@ -274,4 +274,4 @@ def _describe(problems: list[PollProblem]) -> str:
 
 
 def _time(seconds: float | None) -> datetime | None:
-    return to_datetime(seconds) if seconds else None
+    return to_datetime(int(seconds)) if seconds else None

@@ -6,7 +6,7 @@ from importlib.metadata import version
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import SERVER
-from lakepact_catalog.store import check_history
+from lakepact_catalog.store import check_history, intents, polls
 from lakepact_catalog.store.check_history import PromiseTotals
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_catalog.store.warehouses import WarehouseStore
@@ -41,6 +41,14 @@ class ServerStatus(ResponseModel):
     head: int
     sinks: list[SinkStatus]
     jobs: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class GatewayHealth:
+    warehouse: str
+    lag_seconds: float  # of the tables that have a contract or are busy
+    problems: int
+    in_doubt: int
 
 
 @dataclass(frozen=True)
@@ -95,6 +103,19 @@ class StatusService:
         with self.log.database.read() as connection:
             totals = check_history.totals(connection, now - 30 * DAY, now, limit)
         return [(names.get(item.warehouse_id, ""), item) for item in totals if item.state]
+
+    def gateways(self, caller: Caller) -> list[GatewayHealth]:
+        self.access.require(caller.principal, "describe", SERVER)
+        now = self.log.clock()
+        found = []
+        for warehouse in self.warehouses.list_all():
+            with self.log.database.read() as connection:
+                if warehouse.upstream and (states := polls.states(connection, warehouse).values()):
+                    lag = now - max(state.current_as_of or state.since for state in states)
+                    problems = {problem["name"] for state in states for problem in state.problems}
+                    in_doubt = intents.in_doubt(connection, warehouse, now)
+                    found.append(GatewayHealth(warehouse.name, lag, len(problems), len(in_doubt)))
+        return found
 
     def oldest_groups(self, caller: Caller, limit: int) -> set[str]:
         """Returns the sink names of the oldest consumer groups."""
