@@ -11,6 +11,7 @@ import lakepact
 from tests.support.gateways import commits, in_front_of, poll, storage_options, upstreams
 from tests.support.lakes import error, field, new_schema, ok, violated_rules
 from tests.support.orders import NAME, PROMISED, SCHEMA, create, orders
+from tests.support.races import REBASING
 from tests.support.workers import run_workers
 
 pytestmark = upstreams()
@@ -84,6 +85,18 @@ def test_a_commit_is_judged_again_if_a_direct_write_came_first(gateway, upstream
     assert "Requirement failed" in error(refused, 409)
     assert upstream.direct.load_table(NAME).properties["owner"] == "checkout"
     assert amounts(upstream.direct) == [1.0, 2.0]
+
+
+def test_a_stale_append_is_rebased_on_a_direct_write(gateway, upstream):
+    stale = create(gateway, 1.0, properties=REBASING | {"commit.retry.num-retries": "0"})
+    upstream.direct.load_table(NAME).append(orders(2.0))
+    if not keeps_history(upstream):
+        with pytest.raises(CommitFailedException, match="not rebased"):
+            stale.append(orders(3.0))
+        stale.refresh()
+    stale.append(orders(3.0))
+    assert amounts(upstream.direct) == [1.0, 2.0, 3.0]
+    assert commits(gateway)[2:] == [("updated", "unknown"), ("updated", "anonymous")]
 
 
 def test_a_poll_gives_each_direct_write_an_event_and_reports_their_share(gateway, upstream):

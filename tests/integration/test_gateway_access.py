@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import json
 import re
+import shutil
 
 import pytest
 from pyiceberg.exceptions import ForbiddenError
@@ -140,3 +141,12 @@ def test_a_gateway_on_either_database_is_deleted_without_touching_its_upstream(l
     ok(lake.http.delete(f"{WAREHOUSES}/front"))
     assert upstream.direct.load_table(NAME).scan().count() == 2
     assert amounts(in_front_of(lake, upstream)) == [1.0, 2.0]
+
+
+def test_options_that_lead_to_another_catalog_are_refused(gateway, upstream, tmp_path):
+    create(gateway)
+    mistyped = gateway.cli("warehouse", "update", "front", "-o", "upstream.catalog-name=upstraem")
+    assert "without the warehouse's tables, such as sales.orders" in mistyped.err
+    moved = shutil.copy(upstream.direct.engine.url.database, tmp_path / "moved.db")
+    assert gateway.cli("warehouse", "update", "front", "-o", f"upstream.uri=sqlite:///{moved}").status == 0
+    assert poll(gateway)["mirrored"] == 1

@@ -191,6 +191,26 @@ def test_a_direct_write_that_lands_after_the_verdict_has_the_commit_judged_again
     assert amounts(origin) == [1.0, 2.0]
 
 
+@pytest.mark.parametrize("is_made", [False, True])
+@pytest.mark.parametrize("step", [b'"destination"', b"DELETE /"])
+def test_an_interrupted_takeover_resumes_and_keeps_the_last_direct_commit(gateway, origin, step, is_made):
+    def take_over():
+        return gateway.manage("POST", "gateway/take-over", {"namespace": "sales", "force": True})
+
+    direct = origin.catalog.load_table(NAME)
+    gateway.proxy.before(b"tables/rename", lambda: direct.append(orders(2.0)))
+    if is_made:
+        gateway.proxy.cut_reply(step)
+    else:
+        gateway.proxy.answer(step, http_reply(502))
+    error(take_over(), 500)
+    assert ok(take_over())["remaining"] == 0
+    assert origin.catalog.list_tables("sales") == []
+    gateway.catalog.load_table(NAME).append(orders(3.0))
+    assert amounts(gateway) == [1.0, 2.0, 3.0]
+    assert commits(gateway) == [("created", "unknown"), ("updated", "unknown"), ("updated", "anonymous")]
+
+
 def test_commits_whose_metadata_files_are_gone_share_the_next_event(gateway, origin):
     table = origin.catalog.load_table(NAME)
     old = [table.metadata_location]

@@ -1,6 +1,7 @@
 """Connects a warehouse to its upstream catalog, changes that connection, and ends it."""
 
 from collections.abc import Mapping
+from contextlib import closing, suppress
 
 from sqlalchemy import Connection
 
@@ -10,9 +11,13 @@ from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import dropped_tables, mirrors, namespaces, policies, reservations, tables, tags
 from lakepact_catalog.upstream import options
 from lakepact_catalog.upstream.links import UpstreamLinks
+from lakepact_common.db.engine import Database
 from lakepact_common.encryption import SecretCipher
-from lakepact_common.errors import BadRequestError, CatalogError, ConflictError
+from lakepact_common.errors import BadRequestError, CatalogError, ConflictError, DamagedMetadataError
+from lakepact_common.names import format_name
 from lakepact_events.outbox import stream_ends
+
+_SAMPLE_SIZE = 20
 
 
 def changed_options(
@@ -53,6 +58,27 @@ def probe(links: UpstreamLinks, warehouse: Warehouse) -> None:
         raise BadRequestError(f"The upstream catalog's namespaces could not be listed. {error}") from None
     finally:
         catalog.close()
+
+
+def check_same_catalog(database: Database, links: UpstreamLinks, old: Warehouse, new: Warehouse) -> None:
+    """In front of the wrong catalog, the next poll would record every table as dropped, and its grants would go."""
+    if not new.upstream or options.identity(old.options) == options.identity(new.options):
+        return
+    with database.read() as connection:
+        records = mirrors.below(connection, old, ())
+    sample = records[:: len(records) // _SAMPLE_SIZE + 1]
+    link = links.connect(new)
+    with closing(link.catalog):
+        for record in sample:
+            with suppress(DamagedMetadataError):
+                fetched = link.fetch(record.name, record.kind, record.metadata_location)
+                if fetched and fetched.is_same_table(record):
+                    return
+    if sample:
+        raise BadRequestError(
+            f"These options lead to a catalog without the warehouse's tables, such as {format_name(sample[0].name)}. "
+            "To stand in front of another catalog, create another warehouse."
+        )
 
 
 def check_may_detach(connection: Connection, old: Warehouse, new: Warehouse) -> None:

@@ -239,6 +239,7 @@ class WarehouseService:
         )
         if any(map(upstream_options.is_upstream, changes)):
             upstream_setup.probe(self.links, new)
+            upstream_setup.check_same_catalog(self.log.database, self.links, old, new)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
             warehouses.replace_options(transaction.connection, old, new)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lakepact_catalog.model.records import TableKind, Warehouse
+from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
 from lakepact_catalog.upstream import options
 from lakepact_catalog.upstream.catalogs import Pointer, PointerCatalog, UpstreamFeatures
 from lakepact_catalog.upstream.options import UpstreamSettings
@@ -24,6 +24,7 @@ from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
+from lakepact_iceberg.metadata.table import Table
 
 MAX_CALLS = 64  # that one process has under way to one upstream
 
@@ -35,6 +36,17 @@ class Fetched:
     pointer: Pointer
     file: MetadataFile | None  # None if it is the file that the caller knows
     storage: Json | None = None
+
+    def is_same_table(self, record: TableRecord) -> bool:
+        return self.file is None or parse_table(self.file).uuid == record.uuid
+
+
+def parse_table(file: MetadataFile) -> Table:
+    try:
+        _ = file.table.uuid, file.table.columns, file.table.main, file.table.metadata["location"]
+    except (ValueError, KeyError, TypeError, AttributeError, StopIteration):
+        raise DamagedMetadataError(f"The metadata file {file.location} is damaged") from None
+    return file.table
 
 
 class UpstreamLink:

@@ -61,6 +61,13 @@ def is_address(name: str) -> bool:
     return is_upstream(name) and name.removeprefix(PREFIX) in ADDRESSES
 
 
+def identity(options: Mapping[str, str]) -> list[str | None]:
+    """Returns the options that say which catalog the upstream is."""
+    return [
+        options.get(PREFIX + name) for name in ("uri", "warehouse", "catalog-name", "catalog-id", "region")
+    ]
+
+
 def encrypt(options: Mapping[str, str], cipher: SecretCipher) -> dict[str, str]:
     """Returns the upstream's options as they are stored, and leaves out all others."""
     stored = {}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lakepact_catalog.store.mirrors import MirrorState
+from lakepact_catalog.upstream.links import parse_table
 from lakepact_common.errors import BadRequestError, DamagedMetadataError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io.stores import FileReader, MissingFileError
@@ -11,14 +12,6 @@ from lakepact_iceberg.metadata.table import Table, summary_count
 
 MAX_COMMITS = 1000  # of one table, that get an event each. Any older ones share the first event.
 _NESSIE_COMMIT = "nessie.commit.id"
-
-
-def parse(file: MetadataFile) -> Table:
-    try:
-        _ = file.table.uuid, file.table.columns, file.table.main, file.table.metadata["location"]
-    except (ValueError, KeyError, TypeError, AttributeError, StopIteration):
-        raise DamagedMetadataError(f"The metadata file {file.location} is damaged") from None
-    return file.table
 
 
 def follows(file: MetadataFile, location: str) -> bool:
@@ -113,7 +106,7 @@ def _readable(store: FileReader, entries: list[Json], latest: MetadataFile) -> I
 def _read(store: FileReader, location: str) -> MetadataFile | None:
     try:
         file = MetadataFile.read(location, store.read(location))
-        parse(file)
+        parse_table(file)
     except (MissingFileError, BadRequestError, DamagedMetadataError):
         return None
     return file

@@ -22,7 +22,7 @@ from lakepact_catalog.store import intents, mirrors, polls, tables
 from lakepact_catalog.store.mirrors import MirrorState
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.upstream.catalogs import Pointer
-from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
+from lakepact_catalog.upstream.links import Fetched, UpstreamLinks, parse_table
 from lakepact_catalog.upstream.rest import RestUpstream
 from lakepact_common.errors import (
     ConcurrentModificationError,
@@ -117,14 +117,14 @@ class Reconciler:
                 self.tables.add_to_cache(record.id, record.version, fetched.file)
             return fetched
         with self._locks.acquire(warehouse, [record.name]):
-            if fetched and fetched.file and _is_same_table(fetched, record):
+            if fetched and fetched.file and fetched.is_same_table(record):
                 self._advance(warehouse, record, fetched.file)
                 return fetched
             self._lose(warehouse, record, is_listed)
         raise ConcurrentModificationError  # something else may have the name now
 
     def _discover(self, warehouse: Warehouse, pointer: Pointer, latest: MetadataFile) -> None:
-        table = metadata_log.parse(latest)
+        table = parse_table(latest)
         name = (*self.namespaces.ensure(warehouse, pointer.name[:-1]).name, pointer.name[-1])
         with self.log.database.read() as connection:
             twins = mirrors.by_uuid(connection, warehouse, table.uuid)
@@ -183,7 +183,7 @@ class Reconciler:
         for name in islice(self._possible_names(warehouse, record, is_listed), _MAX_RENAME_CANDIDATES):
             with suppress(DamagedMetadataError):
                 fetched = link.fetch(name, record.kind)
-                if fetched and fetched.file and _is_same_table(fetched, record):
+                if fetched and fetched.file and fetched.is_same_table(record):
                     namespace = self.namespaces.ensure(warehouse, name[:-1])
                     self._rename(warehouse, record, (*namespace.name, name[-1]), fetched.file)
                     return
@@ -219,11 +219,11 @@ class Reconciler:
         if isinstance(catalog, RestUpstream):
             name = (*record.name[:-1], MOVING_PREFIX + record.id.replace("-", ""))
             fetched = link.fetch(record.name, record.kind)
-            if fetched and _is_same_table(fetched, record):
+            if fetched and fetched.is_same_table(record):
                 with link.calling():
                     catalog.rename(fetched.pointer, name)
         fetched = link.fetch(name, record.kind)
-        if fetched and fetched.file and _is_same_table(fetched, record):
+        if fetched and fetched.file and fetched.is_same_table(record):
             with self._locks.acquire(warehouse, [record.name]):
                 self._advance(warehouse, record, fetched.file)
             with link.calling():
@@ -239,7 +239,7 @@ class Reconciler:
 
     def _is_in_place(self, warehouse: Warehouse, record: TableRecord) -> bool:
         fetched = self.links.of(warehouse).fetch(record.name, record.kind, record.metadata_location)
-        return fetched is not None and _is_same_table(fetched, record)
+        return fetched is not None and fetched.is_same_table(record)
 
     def _mirrored_file(self, warehouse: Warehouse, record: TableRecord) -> MetadataFile | None:
         try:
@@ -250,10 +250,6 @@ class Reconciler:
     def _budget(self) -> Budget:
         """All the commits that one look finds share a budget. Past it, they are left to the workers' checks."""
         return self.mirror.enforcer.checker.budget()
-
-
-def _is_same_table(fetched: Fetched, record: TableRecord) -> bool:
-    return fetched.file is None or metadata_log.parse(fetched.file).uuid == record.uuid
 
 
 def _created_ms(view: Table) -> int:
