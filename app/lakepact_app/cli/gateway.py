@@ -8,7 +8,7 @@ import typer
 from lakepact_app.cli import output
 from lakepact_app.cli.output import AsJson, DryRun, Limit, Warehouse, Yes, counted, echo
 
-app = output.group("Watch the catalog that a warehouse stands in front of, and take tables over from it.")
+app = output.group("Watch an upstream catalog, and take tables over.")
 
 
 @app.command()
