@@ -126,7 +126,6 @@ class Container:
         self.warehouses = WarehouseStore(self.database, self.cipher)
         self.tables = TableStore(self.database, settings.cache_mib << 20, self.access.auth_enabled, log.clock)
         self.usage = UsageRecorder(self.database)
-        self.resolver = NameResolver(self.database, self.access, self.warehouses, self.tables)
         self.visibility = EventVisibility(self.database, self.access, self.warehouses)
         self.delegation = StorageDelegation(log, self.access)
 
@@ -142,6 +141,9 @@ class Container:
         enforcer = ContractEnforcer(self.checker)
         backend = NativeBackend(settings.drop_grace)
         self.gateway = self._gateway(enforcer, backend)
+        self.resolver = NameResolver(
+            self.database, self.access, self.warehouses, self.tables, self.gateway.refresh_if_available
+        )
         self.poller = Poller(log, self.warehouses, self.gateway.reconciler)
         self.pipeline = CommitPipeline(
             log,

@@ -139,6 +139,24 @@ def test_loads_and_listings_show_the_upstream_as_it_is_now(gateway, upstream):
     assert commits(gateway, "stock.items") == [("created", "unknown"), ("dropped", "unknown")]
 
 
+def test_tables_that_swap_names_directly_keep_their_ids_and_get_no_event_twice(gateway, upstream):
+    for name, amount in ((NAME, 1.0), ("sales.next", 2.0)):
+        create(gateway, amount, name=name)
+    ids = [event["data"]["table_id"] for event in gateway.events("table.created")]
+    seen = len(gateway.events("table.*"))
+    for old, new in ((NAME, "sales.old"), ("sales.next", NAME), ("sales.old", "sales.next")):
+        upstream.direct.rename_table(old, new)
+    assert (poll(gateway)["mirrored"], amounts(gateway.catalog)) == (2, [2.0])
+    found = gateway.events("table.*")[seen:]
+    names = {
+        event["data"]["table_id"]: event["data"]["renamed_to"] for event in gateway.events("table.renamed")
+    }
+    assert [names[id] for id in ids] == ["sales.next", NAME]
+    assert not any(
+        change["kind"] == "rows-appended" for event in found for change in event["data"]["changes"]
+    )
+
+
 def test_with_no_engine_pointed_at_it_a_break_alerts_both_sides_and_holds_retraining(
     idle_server, upstream, receiver
 ):
@@ -179,7 +197,7 @@ def test_bad_rows_that_are_written_directly_are_a_bypass_and_a_breach(gateway, u
     run_workers(gateway)
     (bypassed,) = gateway.events("contract.bypassed")
     assert [violation["column"] for violation in bypassed["data"]["violations"]] == ["amount"]
-    assert len(gateway.events("slo.breached")) == 1
+    assert (len(gateway.events("slo.breached")), poll(gateway)["tables"][0]["held"]) == (1, True)
     gateway.catalog.load_table(NAME).delete("amount < 0")
     run_workers(gateway)
     assert len(gateway.events("slo.recovered")) == 1

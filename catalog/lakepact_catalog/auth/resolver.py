@@ -1,5 +1,6 @@
 """Resolves the names in a request to objects, and checks the caller's privileges on them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import compress
 
@@ -35,6 +36,9 @@ class NameResolver:
     access: AccessControl
     warehouses: WarehouseStore
     tables: TableStore
+    refresh: Callable[
+        [Caller, Warehouse, Identifier], None
+    ]  # brings the mirror of an upstream table up to date
 
     def warehouse(self, caller: Caller, name: str) -> Warehouse:
         """Returns a warehouse in which the caller has some grant."""
@@ -51,6 +55,8 @@ class NameResolver:
         self, caller: Caller, warehouse: Warehouse, name: Identifier, privilege: Privilege, kind: str = ""
     ) -> TableRecord:
         """Without `kind`, this finds a table, a view, a generic table or a volume alike."""
+        if not caller.is_engine:  # Iceberg's routes do it themselves, and fail if they cannot
+            self.refresh(caller, warehouse, name)
         record = self.tables.lookup_as(caller, warehouse, name)
         if record is None and caller.is_engine and privilege in ("describe", "read"):
             record = self._old_version(warehouse, name)
@@ -127,5 +133,6 @@ class NameResolver:
                 privileges.namespace(warehouse.securable, namespace), warehouse, namespace
             )
         table = parse_identifier(name if kind in ("table", "view", "volume") else on)
+        self.refresh(caller, warehouse, table)
         (securable,) = self.access.table_securables(warehouse, [table])
         return ResolvedSecurable(securable, warehouse, table)

@@ -51,6 +51,7 @@ from lakepact_common.errors import (
 )
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
+from lakepact_contracts.rules.views import ViewBroken
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_iceberg.io.stores import deleted_on_error
 from lakepact_iceberg.metadata.table import Table
@@ -169,11 +170,13 @@ class CommitPipeline:
         """The mirror of an upstream catalog may be behind, so no commit is refused on its word alone."""
         warehouse = context.warehouse
         if warehouse.upstream:
+            names = _names_in(operations)
             with suppress(CatalogError):
                 checked = self._check(context, operations)
-                if self.gateway.is_conclusive(checked):
+                if self.gateway.is_conclusive(names, checked):
                     return checked
-            self.gateway.refresh_for_commit(context.caller, warehouse, _names_in(operations))
+                names += _broken_views(checked)
+            self.gateway.refresh_for_commit(context.caller, warehouse, names)
         return self._check(context, operations)
 
     def _check(self, context: CommitContext, operations: Sequence[Operation]) -> list[EnforcementResult]:
@@ -254,6 +257,16 @@ def _requested(items: list[T], count: int) -> list[T]:
 def _names_in(operations: Sequence[Operation]) -> list[Identifier]:
     new_names = [operation.to for operation in operations if isinstance(operation, Rename)]
     return [*(operation.name for operation in operations), *new_names]
+
+
+def _broken_views(checked: Sequence[EnforcementResult]) -> set[Identifier]:
+    return {
+        promises.name
+        for result in checked
+        for item in result.violations
+        if item.violation.rule == ViewBroken.name
+        for promises in item.contract.tables
+    }
 
 
 def _counts_as_write(change: PendingChange) -> bool:

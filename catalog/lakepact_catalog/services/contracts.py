@@ -42,8 +42,6 @@ from lakepact_common.errors import (
     BadRequestError,
     ConcurrentModificationError,
     ConflictError,
-    RateLimitedError,
-    UnavailableError,
 )
 from lakepact_common.models import parse_identifier
 from lakepact_common.names import Identifier, quote
@@ -372,10 +370,8 @@ class ContractService:
         # A file that ends a contract, or that repeats the one in force, promises nothing new.
         if validation.contract.status in ("draft", "active") and validation.contract != in_force:
             for table in validation.contract.tables:
-                with suppress(
-                    UnavailableError, RateLimitedError
-                ):  # what the mirror lacks is judged when it is found
-                    self.gateway.refresh(caller, validation.warehouse, table.name)
+                # What the mirror lacks is judged when it is found.
+                self.gateway.refresh_if_available(caller, validation.warehouse, table.name)
             validation.run(in_force)
             self._warn_of_upstream(validation)
             self._warn_of_dependencies(caller, validation, before, after)

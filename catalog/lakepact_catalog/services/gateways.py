@@ -44,7 +44,7 @@ class DirectWrites(ResponseModel):
     share: float
     last_direct_at: datetime | None
     held: bool
-    """Whether a direct write has broken a contract, so that retraining waits."""
+    """Whether the table is in breach of a contract, so that retraining waits."""
 
 
 class GatewayProblem(ResponseModel):
@@ -123,7 +123,7 @@ class GatewayService:
             mirrored = mirrors.count(connection, warehouse)
             in_doubt = len(intents.in_doubt(connection, warehouse, now))
             taken_over = mirrors.taken_over(connection, warehouse)
-            held = {check.table_id for check in check_results.of_kind(connection, warehouse, "bypass")}
+            held = check_results.breached_tables(connection, warehouse)
         counts = self._commit_counts(warehouse, now - days * durations.DAY)
         securables = [privileges.table(warehouse.securable, item.name, item.table_id) for item in counts]
         visible = list(compress(counts, self.access.allows_each(caller.principal, "describe", securables)))

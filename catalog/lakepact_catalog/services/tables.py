@@ -17,7 +17,7 @@ from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
 from lakepact_catalog.services.paging import visible_names
 from lakepact_catalog.services.purge import Purger
-from lakepact_catalog.store import reservations
+from lakepact_catalog.store import mirrors, reservations
 from lakepact_catalog.store.table_versions import VersionedTable, VersionFiles
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
@@ -133,8 +133,14 @@ class TableService:
         return visible_names(self.access, caller, fetch, after, limit)
 
     def upstream_features(self, caller: Caller, warehouse_name: str) -> UpstreamFeatures | None:
+        """Returns None if Lakepact owns some of the warehouse's namespaces, since those have every feature."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        return self.pipeline.gateway.links.of(warehouse).features if warehouse.upstream else None
+        if not warehouse.upstream:
+            return None
+        with self.log.database.read() as connection:
+            if mirrors.taken_over(connection, warehouse):
+                return None
+        return self.pipeline.gateway.links.of(warehouse).features
 
     def choose_spelling(
         self, caller: Caller, warehouse_name: str, preferred: Identifier, other: Identifier

@@ -107,6 +107,15 @@ def of_kind(connection: Connection, warehouse: Warehouse, kind: CheckKind) -> li
     return [_record(row) for row in connection.execute(query)]
 
 
+def breached_tables(connection: Connection, warehouse: Warehouse) -> set[str]:
+    query = (
+        select(checks.c.entry_id)
+        .join(table_records, table_records.c.id == checks.c.entry_id)
+        .where(checks.c.state == "breached", table_records.c.warehouse_id == warehouse.id)
+    )
+    return set(connection.execute(query).scalars())
+
+
 def is_breached(connection: Connection, table_id: str) -> bool:
     query = select(checks.c.state).where(checks.c.entry_id == table_id, checks.c.state == "breached")
     return connection.execute(query.limit(1)).first() is not None

@@ -1,6 +1,7 @@
 """The commit pipeline's way to the tables that an upstream catalog owns."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lakepact_catalog.auth.access_control import AccessControl
@@ -8,7 +9,7 @@ from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import EnforcementResult
 from lakepact_catalog.commit.gateway import rest_requests, support
 from lakepact_catalog.commit.gateway.forwarder import Forwarder
-from lakepact_catalog.commit.gateway.namespace_mirror import NamespaceMirror
+from lakepact_catalog.commit.gateway.namespace_mirror import CaseClashError, NamespaceMirror
 from lakepact_catalog.commit.gateway.polling import Poll
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.commit.pending import (
@@ -24,7 +25,7 @@ from lakepact_catalog.commit.pending import (
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
-from lakepact_catalog.store import idempotency, intents, mirrors
+from lakepact_catalog.store import idempotency, intents, mirrors, reservations
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
 from lakepact_catalog.upstream.rest import RestTable, RestUpstream
@@ -37,6 +38,8 @@ from lakepact_common.errors import (
     DamagedMetadataError,
     DuplicateRequestError,
     MetadataFileLostError,
+    RateLimitedError,
+    UnavailableError,
     UnsupportedError,
 )
 from lakepact_common.json_types import Json
@@ -85,6 +88,12 @@ class Gateway:
         if self._may_follow(caller, warehouse, name):
             self._check_responsive(caller, warehouse)
             self.reconciler.follow(warehouse, name, kind)
+            self._check_spelling(warehouse, name)
+
+    def refresh_if_available(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> None:
+        """For Lakepact's own commands, which can make do with the mirror while the upstream is down."""
+        with suppress(UnavailableError, RateLimitedError):
+            self.refresh(caller, warehouse, name)
 
     def refresh_for_commit(self, caller: Caller, warehouse: Warehouse, names: Iterable[Identifier]) -> None:
         for name in names:
@@ -123,12 +132,14 @@ class Gateway:
             if record and warehouse.store.has_lost(record.metadata_location):
                 return None  # the load reports it, as it does for any table
             raise MetadataFileLostError(error.message) from None
+        self._check_spelling(warehouse, name)
         if fetched is None and (parts := versioned_names.split(name)):
             self.refresh(caller, warehouse, parts[0], "table")
         return fetched.storage if fetched and passes_on else None
 
     def refresh_listing(self, warehouse: Warehouse, namespace: Identifier) -> None:
         if self.namespaces.is_upstream(warehouse, namespace):
+            self.namespaces.check_spelling(warehouse, namespace)
             if not self.namespaces.lookup(warehouse, namespace):
                 self.namespaces.follow(warehouse, namespace)
             Poll(self.reconciler, warehouse).names_in(namespace)
@@ -138,11 +149,12 @@ class Gateway:
         is_passed_on = warehouse.upstream == "rest" and not warehouse.delegation
         return self.refresh_for_load(caller, warehouse, name) if is_passed_on else None
 
-    def is_conclusive(self, checked: Sequence[EnforcementResult]) -> bool:
+    def is_conclusive(self, names: Sequence[Identifier], checked: Sequence[EnforcementResult]) -> bool:
         """Returns whether a verdict needs no look at the upstream, because forwarding it tests what it rests on."""
         return all(
             isinstance(verdict.change, PendingUpdate)
             and verdict.change.kind == "table"
+            and verdict.change.record.name in names  # in another letter case, it may be another table's
             and not (verdict.violations or is_registration(verdict.change))
             for verdict in checked
         )
@@ -157,6 +169,7 @@ class Gateway:
         self._check_responsive(context.caller, warehouse)
         link = self.links.of(warehouse)
         support.check(warehouse, link.features, changes)
+        self._check_readable(checked)
         self._settle_earlier_attempt(context)
         try:
             self._check_not_moving(changes)
@@ -194,6 +207,29 @@ class Gateway:
         with link.calling():
             request = rest_requests.create_request(change)
             return link.catalog.stage(change.name, request, context.caller.wants_credentials)
+
+    def _check_spelling(self, warehouse: Warehouse, name: Identifier) -> None:
+        """Refuses a name that is one table's in the upstream, and another's when letter case is ignored."""
+        self.namespaces.check_spelling(warehouse, name[:-1])
+        record = self.tables.lookup(warehouse, name)
+        if record and record.name[-1] != name[-1] and self.owns(warehouse, name, record):
+            listed = {
+                pointer.name[-1] for pointer in self.reconciler.list_pointers(warehouse, record.name[:-1])
+            }
+            if {name[-1], record.name[-1]} <= listed:
+                raise CaseClashError(name, record.name)
+
+    def _check_readable(self, checked: Sequence[EnforcementResult]) -> None:
+        """A promise that is unproven at a commit is left to the workers, who cannot read such a table either."""
+        for verdict in checked:
+            if verdict.unchecked and not verdict.claim.locations:
+                with self.database.read() as connection:
+                    if not reservations.held_by(connection, verdict.change.table_id):
+                        raise BadRequestError(
+                            f"The rows of {format_name(verdict.change.name)} cannot be checked against its contract, "
+                            "because its location is outside the warehouse's roots or overlaps another table's. "
+                            "See: lakepact gateway status"
+                        )
 
     def _settle_earlier_attempt(self, context: CommitContext) -> None:
         """Raises `DuplicateRequestError` if the upstream has made this same request, whose outcome was unknown."""

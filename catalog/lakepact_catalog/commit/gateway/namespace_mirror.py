@@ -14,13 +14,22 @@ from lakepact_catalog.upstream.catalogs import UpstreamCatalog
 from lakepact_catalog.upstream.links import UpstreamLinks
 from lakepact_common.errors import (
     AlreadyExistsError,
+    BadRequestError,
     CatalogError,
     ConflictError,
     NotFoundError,
     UnsupportedError,
 )
-from lakepact_common.names import Identifier
+from lakepact_common.names import Identifier, format_name
 from lakepact_events.outbox.log import EventLog
+
+
+class CaseClashError(BadRequestError):
+    def __init__(self, asked: Identifier, mirrored: Identifier) -> None:
+        super().__init__(
+            f"The upstream catalog has both {format_name(asked)} and {format_name(mirrored)}. Lakepact ignores letter "
+            "case, and serves only the second. Rename one of them in the upstream."
+        )
 
 
 @dataclass(frozen=True)
@@ -52,10 +61,22 @@ class NamespaceMirror:
                 return (*namespace.name, *name[length:])
         return name
 
+    def check_spelling(self, warehouse: Warehouse, name: Identifier) -> None:
+        """Refuses a name that is one namespace's in the upstream, and another's when letter case is ignored."""
+        mirrored = self.spelled(warehouse, name)
+        for depth, (asked, known) in enumerate(zip(name, mirrored, strict=True)):
+            if asked != known and self.is_upstream(warehouse, mirrored[: depth + 1]):
+                both = name[: depth + 1], mirrored[: depth + 1]
+                with suppress(NotFoundError), self.catalog(warehouse) as catalog:
+                    siblings = {sibling[-1] for sibling in catalog.list_namespaces(mirrored[:depth])}
+                    if {asked, known} <= siblings:
+                        raise CaseClashError(*both)
+
     def follow(self, warehouse: Warehouse, name: Identifier) -> bool:
         """Returns whether the upstream has the namespace. One that it has lost stays here until it is empty."""
         if not self.is_upstream(warehouse, name):
             return False
+        self.check_spelling(warehouse, name)
         seen = self.lookup(warehouse, name)
         name = seen.name if seen else self.spelled(warehouse, name)
         properties = None
@@ -102,7 +123,8 @@ class NamespaceMirror:
         with self.catalog(warehouse) as catalog:
             listed = list(catalog.list_namespaces(self.spelled(warehouse, parent)))
         for name in set(known) ^ set(filter(identifiers.is_valid, listed)):
-            self.follow(warehouse, name)
+            with suppress(CaseClashError):
+                self.follow(warehouse, name)
 
     def _save(
         self,

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from lakepact_catalog.commit.gateway import table_mirror
+from lakepact_catalog.commit.gateway.namespace_mirror import CaseClashError
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
@@ -113,11 +114,16 @@ class Poll:
         found = []
         pending = [root]
         for name in pending:  # the loop appends the namespaces within
-            with suppress(NotFoundError):
+            try:
                 if name:
                     self._call(partial(self._reconciler.namespaces.follow, self._warehouse, name))
                     found.append(name)
                 children = self._call(partial(self._list_namespaces, name))
+            except NotFoundError:
+                continue
+            except CaseClashError as error:
+                self._report(name, error.message)
+            else:
                 pending += [child for child in children if self._can_mirror(child)]
         return found
 
@@ -213,8 +219,8 @@ class Poll:
             if not is_free:
                 self._report(
                     record.name,
-                    "Its location is outside the warehouse's roots, or overlaps another table's, so its data may "
-                    "not be checked. A root can be added to the warehouse's option extra-locations.",
+                    "Its location is outside the warehouse's roots, or overlaps another table's, so its data "
+                    "cannot be checked. A directory above it can be added to the warehouse's option extra-locations.",
                 )
 
     def _list_namespaces(self, parent: Identifier) -> list[Identifier]:

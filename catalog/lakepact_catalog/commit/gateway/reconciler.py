@@ -7,7 +7,7 @@ requests and servers may do this at once, and no change is recorded twice or out
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 
 from lakepact_catalog.commit.gateway import metadata_log
@@ -31,14 +31,14 @@ from lakepact_common.errors import (
     UnavailableError,
 )
 from lakepact_common.names import Identifier, fold_path, format_name
-from lakepact_events.outbox.log import EventLog
+from lakepact_events.outbox.log import EventLog, sequences
 from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
 from lakepact_iceberg.metadata.table import Table
 
-MOVING_PREFIX = (
-    "lakepact_moving_"  # of the name that a table has in a REST catalog while it is being taken over
-)
+# It starts the name that a table has in a REST catalog while it is being taken over.
+MOVING_PREFIX = "lakepact_moving_"
+_SWAPPING_PREFIX = "lakepact_swapping_"
 _MAX_RENAME_CANDIDATES = 100
 
 Fetch = Callable[[Identifier, TableKind | None, str], Fetched | None]
@@ -120,7 +120,12 @@ class Reconciler:
             if fetched and fetched.file and fetched.is_same_table(record):
                 self._advance(warehouse, record, fetched.file)
                 return fetched
-            self._lose(warehouse, record, is_listed)
+            if not (fetched and fetched.file):
+                self._lose(warehouse, record, is_listed)
+            elif not self._swap(warehouse, record, fetched.file):
+                self._lose(
+                    warehouse, record, is_listed=False
+                )  # a name may have become free since the listing
         raise ConcurrentModificationError  # something else may have the name now
 
     def _discover(self, warehouse: Warehouse, pointer: Pointer, latest: MetadataFile) -> None:
@@ -130,16 +135,18 @@ class Reconciler:
             twins = mirrors.by_uuid(connection, warehouse, table.uuid)
             renaming = {item.table_id for item in intents.of_name(connection, warehouse, name)}
             since = polls.states(connection, warehouse)["full"].since
+            has_events = bool(sequences(connection, [table.uuid]))
         for twin in twins:
             if twin.id in renaming or not self._is_in_place(warehouse, twin):
                 self._rename(warehouse, twin, name, latest)
                 raise ConcurrentModificationError  # it may have had commits too
-        files = metadata_log.starting_at(warehouse.store, latest, since)
+        # A table that has been registered again must not have its commits announced twice.
+        files = iter([latest]) if has_events else metadata_log.starting_at(warehouse.store, latest, since)
         first = next(files)
         is_older = first.table.metadata.get("last-updated-ms", _created_ms(first.table)) <= since * 1000
-        create = PendingCreate(
-            pointer.kind, name, str(uuid.uuid4()), first.table, first, "discovered" if is_older else ""
-        )
+        create = PendingCreate(pointer.kind, name, str(uuid.uuid4()), first.table, first)
+        if is_older or has_events:
+            create = replace(create, action="discovered" if is_older else "registered")
         budget = self._budget()
         record = self.mirror.record_found(warehouse, create, budget).record
         self._replay(warehouse, record, first.table, files, budget)
@@ -175,6 +182,21 @@ class Reconciler:
             ).record
             before = file.table
         return record
+
+    def _swap(self, warehouse: Warehouse, record: TableRecord, successor: MetadataFile) -> bool:
+        """If two tables have swapped names, records that by way of a third, as the writer must have done it."""
+        with self.log.database.read() as connection:
+            others = mirrors.by_uuid(connection, warehouse, parse_table(successor).uuid)
+        for other in others:
+            fetched = self.links.of(warehouse).fetch(other.name, record.kind)
+            if fetched and fetched.file and fetched.is_same_table(record):
+                third = (*record.name[:-1], _SWAPPING_PREFIX + record.id.replace("-", ""))
+                self._rename(warehouse, record, third, fetched.file)
+                self._rename(warehouse, other, record.name, successor)
+                if aside := self.tables.lookup(warehouse, third):
+                    self._rename(warehouse, aside, other.name, fetched.file)
+                return True
+        return False
 
     def _lose(self, warehouse: Warehouse, record: TableRecord, is_listed: bool) -> None:
         if self.tables.lookup(warehouse, record.name) != record:

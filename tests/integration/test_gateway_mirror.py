@@ -1,0 +1,73 @@
+"""Upstream catalogs whose tables do not fit the mirror, and commands that meet a mirror which is behind."""
+
+from dataclasses import replace
+
+import pytest
+from pyiceberg.exceptions import BadRequestError, ForbiddenError
+from pyiceberg.types import StringType
+
+from tests.support import lakes
+from tests.support.gateways import commits, in_front_of, lakepact_upstream, poll
+from tests.support.lakes import error, ok
+from tests.support.orders import NAME, PROMISED, SCHEMA, amounts, create, orders
+
+SET_OWNER = [{"action": "set-properties", "updates": {"owner": "checkout"}}]
+
+
+@pytest.mark.parametrize("other", ["sales.Orders", "Sales.orders"])
+def test_a_name_that_differs_only_in_case_never_reaches_the_mirrored_table(gateway, upstream, other):
+    location = create(gateway, 1.0).metadata_location
+    assert gateway.load(other)["metadata-location"] == location
+    upstream.direct.create_namespace_if_not_exists(other.partition(".")[0])
+    upstream.direct.create_table(other, SCHEMA)
+    for refused in (
+        gateway.iceberg("GET", gateway.path(other)),
+        gateway.iceberg("DELETE", gateway.path(other), params={"purgeRequested": "true"}),
+        gateway.commit(SET_OWNER, other),
+        gateway.rename(other, "sales.renamed"),
+    ):
+        assert "ignores letter case" in error(refused, 400)
+    assert [other.startswith(problem["name"]) for problem in poll(gateway)["problems"]] == [True]
+    assert gateway.catalog.list_namespaces() == [("sales",)]
+    assert (gateway.load()["metadata-location"], amounts(gateway)) == (location, [1.0])
+
+
+def test_rows_that_cannot_be_checked_for_want_of_a_root_are_refused(idle_server, tmp_path):
+    with lakes.in_thread(tmp_path / "origin", workers=False) as origin:
+        create(origin, 1.0)
+        upstream = lakepact_upstream(origin)
+        gateway = in_front_of(idle_server, replace(upstream, location=(tmp_path / "other").as_uri()))
+        gateway.apply(PROMISED)
+        table = gateway.catalog.load_table(NAME)
+        with pytest.raises(BadRequestError, match="outside the warehouse's roots"):
+            table.append(orders(-1.0))
+        gateway.cli("warehouse", "update", "front", "-o", f"extra-locations={upstream.location}")
+        assert poll(gateway)["problems"] == []
+        with pytest.raises(ForbiddenError, match="amount"):
+            table.append(orders(-1.0))
+        assert amounts(origin) == [1.0]
+
+
+def test_commands_see_direct_writes_without_a_poll(gateway, upstream):
+    upstream.direct.create_namespace("sales")
+    table = upstream.direct.create_table(NAME, SCHEMA)
+    assert gateway.cli("table", "show", NAME, "-w", "front").status == 0
+    table.append(orders(1.0))
+    table.manage_snapshots().create_branch(table.metadata.current_snapshot_id, "audit").commit()
+    table.append(orders(2.0), branch="audit")
+    ok(gateway.manage("POST", f"tables/{NAME}/publish", {"branch": "audit"}))
+    table.refresh().update_schema().add_column("region", StringType()).commit()
+    assert "region" in gateway.cli("contract", "init", NAME, "-w", "front").out
+    assert table.refresh().scan().count() == 2
+
+
+def test_a_table_that_is_exported_back_to_its_upstream_has_no_commit_announced_twice(gateway, upstream):
+    create(gateway, 1.0).append(orders(2.0))
+    ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales"}))
+    endpoints = ok(gateway.http.get("/catalog/v1/config", params={"warehouse": "front"}))["endpoints"]
+    assert any(endpoint.endswith("/unregister") for endpoint in endpoints)
+    target = [f"--property={name}={value}" for name, value in upstream.properties.items()]
+    assert gateway.cli("export", "upstream", *target, "--unregister", "-w", "front").status == 0
+    assert poll(gateway)["mirrored"] == 1
+    assert [verb for verb, _ in commits(gateway)] == ["created", "updated", "updated", "dropped", "created"]
+    assert amounts(gateway) == [1.0, 2.0]
