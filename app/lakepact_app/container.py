@@ -156,7 +156,7 @@ class Container:
             self.usage,
             self.urls,
         )
-        self.purger = Purger(log, self.access, self.warehouses)
+        self.purger = Purger(log, self.access, self.warehouses, self.gateway.reconciler)
         self.refusals = RefusalService(
             log,
             self.access,

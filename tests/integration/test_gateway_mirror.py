@@ -7,9 +7,11 @@ from pyiceberg.exceptions import BadRequestError, ForbiddenError
 from pyiceberg.types import StringType
 
 from tests.support import lakes
-from tests.support.gateways import commits, in_front_of, lakepact_upstream, poll
+from tests.support.gateways import commits, in_front_of, lakepact_upstream, poll, upstreams
 from tests.support.lakes import error, ok
-from tests.support.orders import NAME, PROMISED, SCHEMA, amounts, create, orders
+from tests.support.orders import NAME, PROMISED, SCHEMA, amounts, create, orders, terms
+from tests.support.views import create_view, replace_view
+from tests.support.workers import run_workers
 
 SET_OWNER = [{"action": "set-properties", "updates": {"owner": "checkout"}}]
 
@@ -71,3 +73,81 @@ def test_a_table_that_is_exported_back_to_its_upstream_has_no_commit_announced_t
     assert poll(gateway)["mirrored"] == 1
     assert [verb for verb, _ in commits(gateway)] == ["created", "updated", "updated", "dropped", "created"]
     assert amounts(gateway) == [1.0, 2.0]
+
+
+def test_a_rename_of_the_letter_case_alone_is_a_rename(gateway, upstream):
+    create(gateway, 1.0)
+    upstream.direct.rename_table(NAME, "sales.Orders")
+    poll(gateway)
+    assert [event["type"] for event in gateway.events("table.*")][2:] == ["lakepact.table.renamed"]
+
+
+@pytest.mark.parametrize("name_here", [NAME, "sales.kept"])
+def test_clean_up_spares_a_new_upstream_table_in_the_location_of_one_that_was_taken_over(
+    gateway, upstream, name_here
+):
+    upstream.direct.create_namespace("sales")
+    location = upstream.direct.create_table(NAME, SCHEMA).location()
+    ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales", "force": True}))
+    if name_here != NAME:
+        ok(gateway.rename(NAME, name_here))
+    newcomer = upstream.direct.create_table(NAME, SCHEMA)
+    newcomer.append(orders(1.0))
+    assert (newcomer.location(), len(poll(gateway)["problems"])) == (location, 1)
+    gateway.clock.ahead += 10 * 86400
+    task = ok(gateway.manage("POST", f"tables/{name_here}/maintenance", {"task": "orphans"}))
+    run_workers(gateway)
+    assert "same location" in gateway.manage("GET", f"tables/{name_here}/maintenance/{task['id']}").text
+    assert newcomer.scan().to_arrow()["amount"].to_pylist() == [1.0]
+
+
+def test_a_purge_spares_the_files_of_a_table_that_is_registered_in_the_upstream(gateway, upstream):
+    location = create(gateway, 1.0).metadata_location
+    copy = upstream.direct.register_table("sales.copy", location)
+    assert "overlaps" in poll(gateway)["problems"][0]["message"]
+    with pytest.raises(BadRequestError, match="without a purge"):
+        gateway.catalog.purge_table(NAME)
+    upstream.direct.drop_table("sales.copy")
+
+    ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales"}))
+    upstream.direct.register_table(NAME, location)
+    gateway.catalog.drop_table(NAME)
+    purged = gateway.cli("table", "purge", NAME, "--yes", "-w", "front")
+    assert "may share its files" in purged.out + purged.err
+    poll(gateway)
+    assert copy.scan().to_arrow()["amount"].to_pylist() == amounts(gateway) == [1.0]
+
+
+@upstreams("nessie")
+def test_appends_that_nessie_shows_as_one_commit_break_no_promise(gateway, upstream):
+    create(gateway, 1.0)
+    gateway.apply(PROMISED, sla=terms(appendOnly="true", timeTravel="3d"))
+    table = upstream.direct.load_table(NAME)
+    for amount in (2.0, 3.0):
+        table.append(orders(amount))
+    poll(gateway)
+    (change,) = gateway.events("table.updated")[-1]["data"]["changes"]
+    assert (change["kind"], change["rows_added"], gateway.events("contract.bypassed")) == (
+        "rows-overwritten",
+        2,
+        [],
+    )
+    table.delete("amount = 1.0")
+    table.append(orders(4.0))
+    poll(gateway)
+    (bypassed,) = gateway.events("contract.bypassed")
+    assert [violation["rule"] for violation in bypassed["data"]["violations"]] == ["rows-removed"]
+
+
+def test_a_commit_is_judged_against_a_view_as_it_is_in_the_upstream(idle_server, tmp_path):
+    with lakes.in_thread(tmp_path / "origin", workers=False) as origin:
+        create(origin)
+        create_view(origin, "sales.big", "SELECT id FROM sales.orders WHERE note > ''", id="long")
+        gateway = in_front_of(idle_server, lakepact_upstream(origin))
+        gateway.apply("- {name: id, logicalType: integer}", "sales.big")
+        gateway.step("sign", consumer="finance")
+        ok(replace_view(origin, "sales.big", "SELECT id FROM sales.orders WHERE amount > 0", id="long"))
+        table = gateway.catalog.load_table(NAME)
+        with pytest.raises(ForbiddenError, match="view-broken"):
+            table.update_schema().delete_column("amount").commit()
+        table.update_schema().delete_column("note").commit()

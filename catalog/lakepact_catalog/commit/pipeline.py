@@ -51,7 +51,6 @@ from lakepact_common.errors import (
 )
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
-from lakepact_contracts.rules.views import ViewBroken
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_iceberg.io.stores import deleted_on_error
 from lakepact_iceberg.metadata.table import Table
@@ -171,12 +170,13 @@ class CommitPipeline:
         warehouse = context.warehouse
         if warehouse.upstream:
             names = _names_in(operations)
+            checked = []
             with suppress(CatalogError):
                 checked = self._check(context, operations)
                 if self.gateway.is_conclusive(names, checked):
                     return checked
-                names += _broken_views(checked)
             self.gateway.refresh_for_commit(context.caller, warehouse, names)
+            self.gateway.refresh_views(warehouse, checked)
         return self._check(context, operations)
 
     def _check(self, context: CommitContext, operations: Sequence[Operation]) -> list[EnforcementResult]:
@@ -257,16 +257,6 @@ def _requested(items: list[T], count: int) -> list[T]:
 def _names_in(operations: Sequence[Operation]) -> list[Identifier]:
     new_names = [operation.to for operation in operations if isinstance(operation, Rename)]
     return [*(operation.name for operation in operations), *new_names]
-
-
-def _broken_views(checked: Sequence[EnforcementResult]) -> set[Identifier]:
-    return {
-        promises.name
-        for result in checked
-        for item in result.violations
-        if item.violation.rule == ViewBroken.name
-        for promises in item.contract.tables
-    }
 
 
 def _counts_as_write(change: PendingChange) -> bool:

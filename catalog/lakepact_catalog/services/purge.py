@@ -12,13 +12,20 @@ from enum import Enum
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.commit import event_fields
+from lakepact_catalog.commit.gateway import shared_files
+from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.model import privileges, table_ids
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import dropped_tables, pins, reservations
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.durations import DAY
-from lakepact_common.errors import BadRequestError, ConcurrentModificationError, UnavailableError
+from lakepact_common.errors import (
+    BadRequestError,
+    ConcurrentModificationError,
+    RateLimitedError,
+    UnavailableError,
+)
 from lakepact_common.iterables import chunks
 from lakepact_common.logs import logger
 from lakepact_common.names import format_name
@@ -43,6 +50,7 @@ class PurgeOutcome(Enum):
     DELETED = None
     KEPT = "Their deletion was not asked for."
     SHARED = "The table has gc.enabled=false, so other tables may share its files."
+    IN_USE = "A table of the upstream catalog is in the same location, and may share its files."
     UNREADABLE = "The table's metadata cannot be read, so it is unknown which files are its own."
 
 
@@ -53,6 +61,7 @@ class Purger:
     log: EventLog
     access: AccessControl
     warehouses: WarehouseStore
+    reconciler: Reconciler
 
     def purge_soon(self, caller: Caller, table_id: str) -> PurgeOutcome | None:
         """A small table is gone on return. For a large one this returns None, so that the client does not time out."""
@@ -80,15 +89,16 @@ class Purger:
             if warehouse is None or with_files is None:
                 continue
             try:
-                outcome = (
-                    _delete_files(warehouse.store, record, table_locations)
-                    if with_files
-                    else PurgeOutcome.KEPT
-                )
+                if not with_files:
+                    outcome = PurgeOutcome.KEPT
+                elif shared_files.exist(self.reconciler, warehouse, record):
+                    outcome = PurgeOutcome.IN_USE
+                else:
+                    outcome = _delete_files(warehouse.store, record, table_locations)
                 with suppress(ConcurrentModificationError):
                     self._delete_records(caller, warehouse, record, outcome)
                 outcomes.append(outcome)
-            except UnavailableError as error:
+            except (UnavailableError, RateLimitedError) as error:
                 logger.warning("a purge will be tried again", cause=error.message)
         return outcomes
 

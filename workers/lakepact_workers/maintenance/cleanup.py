@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
+from lakepact_catalog.commit.gateway import shared_files
 from lakepact_catalog.model import table_ids
 from lakepact_catalog.store import dropped_tables, gc_leases, reservations, tables
 from lakepact_common.iterables import chunks
@@ -40,6 +41,8 @@ def gc_lease(context: MaintenanceContext) -> Iterator[tuple[MaintenanceContext, 
     Yields a context with the table as it is once the lease is held, and a function that deletes files. A dry run
     takes no lease, and its function only counts.
     """
+    if shared_files.exist(context.pipeline.gateway.reconciler, context.warehouse, context.record):
+        raise Skipped("A table of the upstream catalog is in the same location. See: lakepact gateway status")
     if context.dry_run:
         check_gc_enabled(context.table)
         yield context, lambda paths: sum(1 for _ in paths)

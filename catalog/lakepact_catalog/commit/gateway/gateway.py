@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.enforcement import EnforcementResult
-from lakepact_catalog.commit.gateway import rest_requests, support
+from lakepact_catalog.commit.gateway import rest_requests, shared_files, support
 from lakepact_catalog.commit.gateway.forwarder import Forwarder
 from lakepact_catalog.commit.gateway.namespace_mirror import CaseClashError, NamespaceMirror
 from lakepact_catalog.commit.gateway.polling import Poll
@@ -17,6 +17,7 @@ from lakepact_catalog.commit.pending import (
     NoChange,
     PendingChange,
     PendingCreate,
+    PendingDrop,
     PendingRename,
     PendingUpdate,
     existing_record,
@@ -25,7 +26,7 @@ from lakepact_catalog.commit.pending import (
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
-from lakepact_catalog.store import idempotency, intents, mirrors, reservations
+from lakepact_catalog.store import idempotency, intents, mirrors, reservations, tables
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
 from lakepact_catalog.upstream.rest import RestTable, RestUpstream
@@ -105,6 +106,18 @@ class Gateway:
             if not self.tables.lookup(warehouse, name) and self._may_follow(caller, warehouse, name):
                 self.namespaces.follow(warehouse, name[:-1])
 
+    def refresh_views(self, warehouse: Warehouse, checked: Sequence[EnforcementResult]) -> None:
+        """Follows the views under contract, if the verdicts rest on them. Any may have been replaced directly."""
+        ids = {view_id for verdict in checked for view_id, *_ in verdict.views_seen or ()}
+        with self.database.read() as connection:
+            views = tables.by_ids(connection, ids) if ids else []
+        for view in views:
+            with suppress(
+                UnavailableError
+            ):  # a table that has been taken over must not wait for the upstream
+                self.links.of(warehouse).check_responsive()
+                self.reconciler.follow(warehouse, view.name)
+
     def refresh_for_load(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> Json | None:
         """Returns the access to the table's files that the upstream gives, if the caller may have it."""
         if not self._may_follow(caller, warehouse, name):
@@ -155,7 +168,7 @@ class Gateway:
             isinstance(verdict.change, PendingUpdate)
             and verdict.change.kind == "table"
             and verdict.change.record.name in names  # in another letter case, it may be another table's
-            and not (verdict.violations or is_registration(verdict.change))
+            and not (verdict.violations or verdict.views_seen or is_registration(verdict.change))
             for verdict in checked
         )
 
@@ -170,6 +183,7 @@ class Gateway:
         link = self.links.of(warehouse)
         support.check(warehouse, link.features, changes)
         self._check_readable(checked)
+        self._check_purges(warehouse, changes)
         self._settle_earlier_attempt(context)
         try:
             self._check_not_moving(changes)
@@ -230,6 +244,18 @@ class Gateway:
                             "because its location is outside the warehouse's roots or overlaps another table's. "
                             "See: lakepact gateway status"
                         )
+
+    def _check_purges(self, warehouse: Warehouse, changes: Sequence[PendingChange]) -> None:
+        for change in changes:
+            if (
+                isinstance(change, PendingDrop)
+                and change.purge
+                and shared_files.exist(self.reconciler, warehouse, change.record)
+            ):
+                raise BadRequestError(
+                    f"Another table is in the location of {format_name(change.name)}, and may share its files. "
+                    "Drop it without a purge."
+                )
 
     def _settle_earlier_attempt(self, context: CommitContext) -> None:
         """Raises `DuplicateRequestError` if the upstream has made this same request, whose outcome was unknown."""

@@ -50,20 +50,25 @@ def as_successor(after: Table, before: Table) -> Table:
         own = {key: value for key, value in after.properties.items() if not key.startswith("nessie.")}
         nessies = {key: value for key, value in before.properties.items() if key.startswith("nessie.")}
         metadata = metadata | {"properties": own | nessies}
-        if after.main and before.main and _is_next(after.main, before.main):  # Nessie leaves out its parent
-            child = after.main | {"parent-snapshot-id": before.main_id}
-            metadata = metadata | {"snapshots": [*before.snapshots, child]}
+        if after.main and before.main and after.main_id != before.main_id:  # Nessie shows only the latest
+            metadata = metadata | {"snapshots": [*before.snapshots, _as_child(after.main, before.main)]}
     successor = Table(metadata)
     # A schema that is the same object is known to be unchanged.
     return successor.with_schema(before.schema) if after.schema == before.schema else successor
 
 
-def _is_next(snapshot: Json, previous: Json) -> bool:
-    gained = summary_count(snapshot, "added-records") - summary_count(snapshot, "deleted-records")
-    return bool(
-        snapshot.get("sequence-number") == previous.get("sequence-number", 0) + 1
-        and summary_count(snapshot, "total-records") == summary_count(previous, "total-records") + gained
-    )
+def _as_child(snapshot: Json, previous: Json) -> Json:
+    """What the commits between the two did is unknown, so together they count as one overwrite."""
+    steps = snapshot.get("sequence-number", 0) - previous.get("sequence-number", 0)
+    if steps < 1:
+        return snapshot
+    child = snapshot | {"parent-snapshot-id": previous["snapshot-id"]}
+    gained = summary_count(snapshot, "total-records") - summary_count(previous, "total-records")
+    own = summary_count(snapshot, "added-records") - summary_count(snapshot, "deleted-records")
+    if steps == 1 and gained == own:
+        return child
+    counts = {"added-records": str(max(gained, 0)), "deleted-records": str(max(-gained, 0))}
+    return child | {"summary": snapshot.get("summary", {}) | counts | {"operation": "overwrite"}}
 
 
 def approximate(later: Table, state: MirrorState) -> Table:

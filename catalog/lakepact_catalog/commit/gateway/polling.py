@@ -13,15 +13,24 @@ from lakepact_catalog.commit.gateway.namespace_mirror import CaseClashError
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
-from lakepact_catalog.store import intents, mirrors, namespaces, tables, warehouses
+from lakepact_catalog.store import intents, mirrors, namespaces, reservations, tables, warehouses
 from lakepact_catalog.store.intents import Intent
 from lakepact_catalog.upstream.catalogs import Pointer
 from lakepact_common.errors import CatalogError, DamagedMetadataError, NotFoundError, RateLimitedError
 from lakepact_common.iterables import chunks
 from lakepact_common.names import Identifier, format_name
+from lakepact_iceberg.io import locations
 
 BUSY_SECONDS = 3600  # for how long after a commit a table counts as busy
 _THROTTLED_ATTEMPTS = 10
+_OUTSIDE = (
+    "Its location is outside the warehouse's roots, so its data cannot be checked. "
+    "Add a directory above it to the warehouse's option extra-locations."
+)
+_OVERLAPS = (
+    "Its location overlaps that of another table, or of one that was dropped and not yet purged. "
+    "Its data may not be checked, and Lakepact deletes no file there."
+)
 
 T = TypeVar("T")
 
@@ -149,7 +158,8 @@ class Poll:
         moved = [
             pointer
             for key, pointer in listed.items()
-            if key in known and pointer.metadata_location != known[key].metadata_location
+            if key in known
+            and (pointer.name, pointer.metadata_location) != (known[key].name, known[key].metadata_location)
         ]
         return _Differences(
             self._unshadowed(new), moved, [known[key] for key in known.keys() - listed.keys()]
@@ -207,6 +217,7 @@ class Poll:
         warehouse = self._warehouse
         with self._database.read() as connection:
             records = mirrors.unreserved(connection, warehouse, root)
+        roots = [locations.resolve(location) for location in warehouse.roots]
         for record in records:
             is_free = False
             with suppress(CatalogError):
@@ -217,11 +228,8 @@ class Poll:
                         connection, warehouse, record.id, table
                     )
             if not is_free:
-                self._report(
-                    record.name,
-                    "Its location is outside the warehouse's roots, or overlaps another table's, so its data "
-                    "cannot be checked. A directory above it can be added to the warehouse's option extra-locations.",
-                )
+                is_inside = reservations.covers_if_valid(roots, record.metadata_location.rsplit("/", 2)[0])
+                self._report(record.name, _OVERLAPS if is_inside else _OUTSIDE)
 
     def _list_namespaces(self, parent: Identifier) -> list[Identifier]:
         with self._link.calling():

@@ -76,7 +76,7 @@ class Reconciler:
                 if state.is_moving:
                     self._finish_move(warehouse, record)
                     return None
-                return self._follow_record(warehouse, record, fetch, is_listed)
+                return self._follow_record(warehouse, record, fetch, is_listed and record.name == name)
         raise UnavailableError(f"{format_name(name)} changes too fast in the upstream catalog. Try again.")
 
     def list_pointers(self, warehouse: Warehouse, namespace: Identifier) -> list[Pointer]:
