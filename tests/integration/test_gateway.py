@@ -3,6 +3,7 @@
 What the upstream holds is always read straight from it, with PyIceberg.
 """
 
+import duckdb
 import pytest
 from pyiceberg.exceptions import CommitFailedException, ForbiddenError, NoSuchTableError, RESTError
 from pyiceberg.types import StringType
@@ -68,6 +69,18 @@ def test_a_breaking_commit_is_refused_and_never_reaches_the_upstream(gateway, up
     assert violated_rules(gateway.iceberg("DELETE", gateway.path(NAME))) == ["table-dropped"]
     assert upstream.direct.load_table(NAME).metadata_location == location
     assert len(gateway.events("commit.refused")) == 3
+
+
+def test_duckdb_creates_and_changes_a_table_and_is_refused(gateway, upstream):
+    upstream.direct.create_namespace("sales")
+    with gateway.duckdb(storage_options(upstream)) as duck:
+        duck.execute(f"CREATE TABLE lake.{NAME} AS SELECT range AS id, range::DOUBLE AS amount FROM range(3)")
+        gateway.apply(PROMISED)
+        duck.execute(f"DELETE FROM lake.{NAME} WHERE id = 0")
+        with pytest.raises(duckdb.Error, match="value-too-small"):
+            duck.execute(f"INSERT INTO lake.{NAME} VALUES (3, -1)")
+    assert amounts(upstream.direct) == [1.0, 2.0]
+    assert {actor for _, actor in commits(gateway)} == {"anonymous"}
 
 
 def test_a_commit_is_judged_again_if_a_direct_write_came_first(gateway, upstream):

@@ -183,7 +183,7 @@ class TestServer:
         properties |= {"token": self.token} if self.token else {}
         return RestCatalog("test", uri=f"{self.url}/catalog", warehouse=self.warehouse, **properties)
 
-    def duckdb(self):
+    def duckdb(self, s3_keys=None):
         import duckdb
 
         connection = duckdb.connect(config={"autoinstall_known_extensions": False})
@@ -191,6 +191,16 @@ class TestServer:
             (file,) = Path(find_spec(f"duckdb_extension_{name}").origin).parent.rglob("*.duckdb_extension")
             connection.execute(f"LOAD '{file}'")
         login = {"AUTHORIZATION_TYPE 'none'": f"TOKEN '{self.token}'"} if self.token else {}
+        if s3_keys:
+            login["TYPE iceberg"] = "TYPE iceberg, ACCESS_DELEGATION_MODE 'none'"
+            connection.execute(
+                "CREATE SECRET (TYPE s3, KEY_ID ?, SECRET ?, ENDPOINT ?, URL_STYLE 'path', USE_SSL false)",
+                [
+                    s3_keys["s3.access-key-id"],
+                    s3_keys["s3.secret-access-key"],
+                    s3_keys["s3.endpoint"].partition("//")[2],
+                ],
+            )
         connection.execute(
             snippet("docs/guides/connect-an-engine.md", "DuckDB", self, default=self.warehouse, **login)
         )
