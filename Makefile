@@ -1,7 +1,8 @@
 # Needs Python 3.11+ and make. If uv is not on the PATH, it is installed into .tools.
 UV := $(shell command -v uv 2>/dev/null || echo .tools/uv/bin/uv)
 RUN := $(UV) run --frozen
-PYTEST := $(RUN) pytest -n 2 --dist loadgroup
+# Three processes keep two cores busy, because many tests wait for a service or a timer.
+PYTEST := $(RUN) pytest -n 3 --dist loadgroup
 # `test` and `test-services` split the tests by these markers, so each test runs in exactly one of them.
 NOT_QUICK := service or slow
 

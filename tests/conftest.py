@@ -2,6 +2,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
+import structlog
 import trustme
 from hypothesis import HealthCheck, settings
 
@@ -17,6 +18,11 @@ for name in [
     del os.environ[name]
 os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "DO_NOT_TRACK": "1", "NO_PROXY": "127.0.0.1,localhost"}
 os.environ["PYICEBERG_MAX_WORKERS"] = "1"  # its threads race to set the signer on the s3fs that they share
+
+# The default renderer draws each traceback with its local variables, which takes seconds.
+structlog.configure(
+    processors=[structlog.processors.format_exc_info, structlog.processors.KeyValueRenderer()]
+)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

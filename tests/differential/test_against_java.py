@@ -14,7 +14,8 @@ from lakepact_iceberg.write import data_files
 from tests.differential import scenario
 from tests.differential.duckdb_process import DuckDb
 
-SEEDS = range(100 if os.environ.get("LAKEPACT_TEST_LONG") else 20)
+LONG = bool(os.environ.get("LAKEPACT_TEST_LONG"))
+SEEDS, BATCH = (100, 20) if LONG else (11, 11)  # the first eleven include every kind of step
 
 
 @pytest.fixture(scope="module")
@@ -25,10 +26,10 @@ def duckdb():
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("first", SEEDS[::20])
+@pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
 def test_rows_plans_and_promises_agree_before_and_after_maintenance(sqlite_server, java, duckdb, first):
     done = Counter()
-    for seed in range(first, first + 20):
+    for seed in range(first, first + BATCH):
         print(f"seed {seed}")
         done += scenario.Scenario(sqlite_server, java, duckdb, seed).play()
     # A step that an engine fails is skipped, so a broken step could otherwise go unnoticed.

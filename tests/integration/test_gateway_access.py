@@ -41,6 +41,7 @@ def test_grants_and_usage_apply_and_a_token_that_the_upstream_refuses_is_renewed
     gateway.grant("write", NAME, "bob")
     alice, bob = root.user("alice", "front"), root.user("bob", "front")
     origin.create("sales.secret")
+    assert len(poll(gateway)["tables"]) == 1
     assert alice.catalog.list_tables("sales") == [("sales", "orders")]
     assert alice.iceberg("GET", alice.path("sales.secret")).status_code in (403, 404)
     with pytest.raises(ForbiddenError):

@@ -116,7 +116,8 @@ class GatewayService:
     locks: TableLocks
 
     def status(self, caller: Caller, warehouse_name: str, days: float, limit: int) -> GatewayStatus:
-        warehouse = self._gateway(caller, warehouse_name)
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        _check_is_gateway(warehouse)
         now = self.log.clock()
         with self.log.database.read() as connection:
             states = polls.states(connection, warehouse)
@@ -148,8 +149,9 @@ class GatewayService:
 
     def poll(self, caller: Caller, warehouse_name: str, request: PollRequest) -> PollResult:
         """Polls everything now. A poll that is under way may have passed a table already, so it does not count."""
-        warehouse = self._gateway(caller, warehouse_name)
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
         self.access.require(caller.principal, "own", warehouse.securable)
+        _check_is_gateway(warehouse)
         asked_at = min(request.asked_at or math.inf, self.log.clock())
         deadline = time.monotonic() + REPLY_SECONDS
 
@@ -168,8 +170,9 @@ class GatewayService:
 
     def take_over(self, caller: Caller, warehouse_name: str, request: TakeOverRequest) -> TakeOverResult:
         """Lakepact removes tables from the upstream with its own credentials, so this is for administrators."""
-        warehouse = self._gateway(caller, warehouse_name)
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
         self.access.require(caller.principal, "own", SERVER)
+        _check_is_gateway(warehouse)
         name = parse_identifier(request.namespace)
         check_may_change(caller, name)
         deadline = time.monotonic() + REPLY_SECONDS
@@ -211,12 +214,6 @@ class GatewayService:
                 closed=bypasses.close(transaction, caller, warehouse, record, lambda _: reason)
             )
 
-    def _gateway(self, caller: Caller, warehouse_name: str) -> Warehouse:
-        warehouse = self.resolver.warehouse(caller, warehouse_name)
-        if not warehouse.upstream:
-            raise BadRequestError(f"Warehouse {warehouse.name} has no upstream catalog")
-        return warehouse
-
     def _commit_counts(self, warehouse: Warehouse, since: float) -> list[CommitCounts]:
         with self.log.database.read() as connection:
             return mirrors.count_commits(connection, warehouse, since, UNKNOWN_CALLER.actor, _NOT_COMMITS)
@@ -256,6 +253,11 @@ class GatewayService:
                 for current in tables.bump_contract_epoch(connection, warehouse, [record.name]).values():
                     mirrors.start_moving(connection, current.id)
             self.reconciler.follow(warehouse, record.name)
+
+
+def _check_is_gateway(warehouse: Warehouse) -> None:
+    if not warehouse.upstream:
+        raise BadRequestError(f"Warehouse {warehouse.name} has no upstream catalog")
 
 
 def _direct_writes(counts: CommitCounts, is_held: bool) -> DirectWrites:
