@@ -21,7 +21,7 @@ from tests.support.orders import NAME, PROMISED, create, orders
 ROUNDS = 8 if LONG else 1
 FORWARDS = {
     "reference": b'"add-snapshot"',
-    "postgres": b"COMMIT",
+    "postgres": b"COMMIT\0",
     "glue": b'"TableInput"',
     "hive": b"alter_table",
 }
@@ -69,11 +69,14 @@ def test_every_upstream_commit_has_one_event_in_order_whenever_the_gateway_is_ki
             append(catalog, "direct")
             time.sleep(pauses.uniform(0, 0.6))
 
-    def write_until_killed():
+    def write_until_restarted():
         with suppress(requests.RequestException, CommitStateUnknownException):
             while server.process.poll() is None:
                 append(gateway.catalog, "gateway")
         server.process.wait(30)
+        if upstream.kind == "hive":
+            pointer_catalogs.expire_hive_locks(upstream, "lakepact")
+        server.start()
 
     with ExitStack() as stack:
         server = stack.enter_context(Process(database_url=postgres.database(), data=tmp_path / "data"))
@@ -90,15 +93,14 @@ def test_every_upstream_commit_has_one_event_in_order_whenever_the_gateway_is_ki
         ]
         for arm in kills * ROUNDS:
             arm()
-            write_until_killed()
-            if upstream.kind == "hive":
-                pointer_catalogs.expire_hive_locks(upstream, "lakepact")
-            server.start()
+            write_until_restarted()
             with suppress(ForbiddenError):
                 append(gateway.catalog, "gateway", -1.0)
             append(gateway.catalog, "gateway")
         stop.set()
         racing.result()
+        kills[-1]()  # with no race to lose, this commit is certain to be made
+        write_until_restarted()
         assert poll(gateway)["failure"] is None
         events = [event["data"] for event in gateway.events("table.created", "table.updated")]
         assert not gateway.events("contract.bypassed")
@@ -112,8 +114,8 @@ def test_every_upstream_commit_has_one_event_in_order_whenever_the_gateway_is_ki
     rows = table.scan().to_arrow()
     ids = rows["id"].to_pylist()
     assert (len(set(ids)), set(rows["amount"].to_pylist())) == (len(ids), {1.0})
-    assert acknowledged <= set(ids)
+    assert acknowledged < set(ids)
     assert set(writers) == {"direct", "gateway"}
     print(
-        f"\n{upstream.kind}: {len(writers)} commits, {len(ids) - len(acknowledged)} unacknowledged, {3 * ROUNDS} kills"
+        f"\n{upstream.kind}: {len(writers)} commits, {len(ids) - len(acknowledged)} unacknowledged, {3 * ROUNDS + 1} kills"
     )

@@ -17,7 +17,6 @@ from lakepact_catalog.commit.pending import (
     NoChange,
     PendingChange,
     PendingCreate,
-    PendingDrop,
     PendingRename,
     PendingUpdate,
     existing_record,
@@ -26,7 +25,7 @@ from lakepact_catalog.commit.pending import (
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
-from lakepact_catalog.store import idempotency, intents, mirrors, reservations, tables
+from lakepact_catalog.store import idempotency, intents, mirrors, tables
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.upstream.links import Fetched, UpstreamLinks
 from lakepact_catalog.upstream.rest import RestTable, RestUpstream
@@ -112,9 +111,8 @@ class Gateway:
         with self.database.read() as connection:
             views = tables.by_ids(connection, ids) if ids else []
         for view in views:
-            with suppress(
-                UnavailableError
-            ):  # a table that has been taken over must not wait for the upstream
+            # A table that has been taken over must not depend on the upstream.
+            with suppress(UnavailableError):
                 self.links.of(warehouse).check_responsive()
                 self.reconciler.follow(warehouse, view.name)
 
@@ -182,8 +180,9 @@ class Gateway:
         self._check_responsive(context.caller, warehouse)
         link = self.links.of(warehouse)
         support.check(warehouse, link.features, changes)
-        self._check_readable(checked)
-        self._check_purges(warehouse, changes)
+        for verdict in checked:
+            support.check_readable(self.database, verdict)
+            shared_files.check_purge(self.reconciler, warehouse, verdict.change)
         self._settle_earlier_attempt(context)
         try:
             self._check_not_moving(changes)
@@ -232,30 +231,6 @@ class Gateway:
             }
             if {name[-1], record.name[-1]} <= listed:
                 raise CaseClashError(name, record.name)
-
-    def _check_readable(self, checked: Sequence[EnforcementResult]) -> None:
-        """A promise that is unproven at a commit is left to the workers, who cannot read such a table either."""
-        for verdict in checked:
-            if verdict.unchecked and not verdict.claim.locations:
-                with self.database.read() as connection:
-                    if not reservations.held_by(connection, verdict.change.table_id):
-                        raise BadRequestError(
-                            f"The rows of {format_name(verdict.change.name)} cannot be checked against its contract, "
-                            "because its location is outside the warehouse's roots or overlaps another table's. "
-                            "See: lakepact gateway status"
-                        )
-
-    def _check_purges(self, warehouse: Warehouse, changes: Sequence[PendingChange]) -> None:
-        for change in changes:
-            if (
-                isinstance(change, PendingDrop)
-                and change.purge
-                and shared_files.exist(self.reconciler, warehouse, change.record)
-            ):
-                raise BadRequestError(
-                    f"Another table is in the location of {format_name(change.name)}, and may share its files. "
-                    "Drop it without a purge."
-                )
 
     def _settle_earlier_attempt(self, context: CommitContext) -> None:
         """Raises `DuplicateRequestError` if the upstream has made this same request, whose outcome was unknown."""

@@ -8,9 +8,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
+from lakepact_catalog.commit.pending import PendingChange, PendingDrop
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import mirrors, reservations
-from lakepact_common.errors import DamagedMetadataError
+from lakepact_common.errors import BadRequestError, DamagedMetadataError
+from lakepact_common.names import format_name
 
 
 def exist(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> bool:
@@ -23,6 +25,14 @@ def exist(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> 
         reservations.covers_if_valid(held, location)
         for location in _metadata_locations(reconciler, warehouse, record)
     )
+
+
+def check_purge(reconciler: Reconciler, warehouse: Warehouse, change: PendingChange) -> None:
+    if isinstance(change, PendingDrop) and change.purge and exist(reconciler, warehouse, change.record):
+        raise BadRequestError(
+            f"Another table is in the location of {format_name(change.name)}, and may share its files. "
+            "Drop it without a purge."
+        )
 
 
 def _metadata_locations(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> Iterator[str]:

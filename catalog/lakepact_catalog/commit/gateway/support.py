@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from lakepact_catalog.commit.enforcement import EnforcementResult
 from lakepact_catalog.commit.pending import (
     NoChange,
     PendingChange,
@@ -11,8 +12,10 @@ from lakepact_catalog.commit.pending import (
     is_registration,
 )
 from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.store import reservations
 from lakepact_catalog.upstream.catalogs import UpstreamFeatures
-from lakepact_common.errors import UnsupportedError
+from lakepact_common.db.engine import Database
+from lakepact_common.errors import BadRequestError, UnsupportedError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts.model import TablePromises
 
@@ -28,6 +31,18 @@ def check(warehouse: Warehouse, features: UpstreamFeatures, changes: Sequence[Pe
     for change in changes:
         if what := _obstacle(warehouse, features, change, is_alone=len(changes) == 1):
             raise unsupported(warehouse, what, change.name)
+
+
+def check_readable(database: Database, verdict: EnforcementResult) -> None:
+    """A promise that is unproven at a commit is left to the workers, who cannot read such a table either."""
+    if not verdict.unchecked or verdict.claim.locations:
+        return
+    with database.read() as connection:
+        if not reservations.held_by(connection, verdict.change.table_id):
+            raise BadRequestError(
+                f"The rows of {format_name(verdict.change.name)} cannot be checked against its contract, because its "
+                "location is outside the warehouse's roots or overlaps another table's. See: lakepact gateway status"
+            )
 
 
 def warnings_about(promises: TablePromises) -> Iterator[str]:
