@@ -254,6 +254,10 @@ def test_a_database_that_is_down_gives_5xx_and_the_server_recovers(tmp_path):
         prompt_5xx(lambda: lake.commit(updates))
         assert lake.cli("contract", "list").status == 3
         assert "lakepact_database_up 0" in lake.http.get("/metrics").text
+        eventually(lambda: lake.container.access.auth_enabled.cached is None)  # now no caller is known
+        scraped = lake.http.get("/metrics")
+        samples = [line for line in scraped.text.splitlines() if not line.startswith("#")]
+        assert (scraped.status_code, samples) == (200, ["lakepact_database_up 0.0"])
         database.start()
         eventually(lambda: lake.http.get("/health").is_success)
         ok(lake.commit(updates))

@@ -46,6 +46,7 @@ ROUTERS = (
     trino.router,
     status.liveness_router,
     status.router,
+    status.metrics_router,
 )
 
 

@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel
 
 from lakepact_app.services import Services
-from lakepact_catalog.rest import params
+from lakepact_catalog.rest import error_responses, params
 from lakepact_catalog.rest.load_shedding import LoadClass
 from lakepact_catalog.rest.middleware import RequestContext, RequestMiddleware, RouteInfo
 from lakepact_common.errors import BadRequestError
@@ -78,6 +78,9 @@ class ApiRoute(APIRoute):
     def load_class(self) -> LoadClass:
         return "reads" if self.methods == {"GET"} else "writes"
 
+    def render_error(self, error: Exception) -> Response:
+        return error_responses.response(error)
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         call_handler = super().get_route_handler()
         info = RouteInfo(self.name, self.load_class(), is_public=self.openapi_extra == PUBLIC)
@@ -95,7 +98,7 @@ class ApiRoute(APIRoute):
 
         async def handle(request: Request) -> Response:
             middleware: RequestMiddleware = request.state.middleware
-            return await middleware.handle(request, info, request.state.services, run)
+            return await middleware.handle(request, info, request.state.services, run, self.render_error)
 
         return handle
 

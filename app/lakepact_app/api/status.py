@@ -9,7 +9,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
-from lakepact_app.api.routing import MANAGEMENT, PUBLIC, Context, WaitingRoute, api_router
+from lakepact_app.api.routing import MANAGEMENT, PUBLIC, ApiRoute, Context, WaitingRoute, api_router
 from lakepact_catalog.model.caller import Caller
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.models import ResponseModel
@@ -19,7 +19,17 @@ from lakepact_workers.services.status import GatewayHealth, ServerStatus, Status
 MAX_GROUP_SERIES = 100
 MAX_PROMISE_SERIES = 1000
 
+
+class _MetricsRoute(ApiRoute):
+    def render_error(self, error: Exception) -> Response:
+        """Without the database, the caller may be unknown. It then learns only what `/health` tells anyone."""
+        if isinstance(error, DB_UNAVAILABLE):
+            return Response(generate_latest(_DatabaseDown()), media_type=CONTENT_TYPE_LATEST)
+        return super().render_error(error)
+
+
 liveness_router = api_router("", WaitingRoute)
+metrics_router = api_router("", _MetricsRoute)
 router = api_router("")
 
 
@@ -45,13 +55,18 @@ def status(context: Context) -> ServerStatus:
     return context.services.status.status(context.caller)
 
 
-@router.get("/metrics", response_class=PlainTextResponse)
+@metrics_router.get("/metrics", response_class=PlainTextResponse)
 def metrics(context: Context) -> Response:
     """Returns the metrics in Prometheus's text format."""
     counted = context.request.state.metrics
     counted.sample(context.services.status.uncounted_uses())
     content = counted.render() + generate_latest(_DatabaseMetrics(context.services.status, context.caller))
     return Response(content, media_type=CONTENT_TYPE_LATEST)
+
+
+class _DatabaseDown:
+    def collect(self) -> Iterator[Metric]:
+        yield _database_up(False)
 
 
 @dataclass(frozen=True)
@@ -62,7 +77,6 @@ class _DatabaseMetrics:
     caller: Caller
 
     def collect(self) -> Iterator[Metric]:
-        database_up = _gauge("lakepact_database_up", "Whether the database answers.")
         backlog = _gauge("lakepact_event_backlog", "Events that a sink has yet to receive.", ["sink"])
         jobs = _gauge("lakepact_jobs", "Jobs that are pending, dead, or due for over a minute.", ["state"])
         try:
@@ -71,16 +85,14 @@ class _DatabaseMetrics:
             promises = self.service.promise_totals(self.caller, MAX_PROMISE_SERIES)
             gateways = self.service.gateways(self.caller)
         except DB_UNAVAILABLE:
-            database_up.add_metric([], 0)
-            yield from (database_up, backlog, jobs)
+            yield from (_database_up(False), backlog, jobs)
             return
-        database_up.add_metric([], 1)
         for sink in current.sinks:
             if sink.retains or sink.name in exported_groups:
                 backlog.add_metric([sink.name], sink.backlog)
         for state, count in current.jobs.items():
             jobs.add_metric([state], count)
-        yield from (database_up, backlog, jobs)
+        yield from (_database_up(True), backlog, jobs)
         group_count = sum(not sink.retains for sink in current.sinks)
         yield GaugeMetricFamily("lakepact_consumer_groups", "Consumer groups of the HTTP feed.", group_count)
         yield GaugeMetricFamily(
@@ -113,6 +125,10 @@ class _DatabaseMetrics:
             kept_ratio.add_metric(values, totals.kept_share)
         yield from (breached, breach_seconds, kept_ratio)
         yield from _gateway_metrics(gateways)
+
+
+def _database_up(is_up: bool) -> Metric:
+    return GaugeMetricFamily("lakepact_database_up", "Whether the database answers.", is_up)
 
 
 def _gateway_metrics(gateways: Sequence[GatewayHealth]) -> Iterator[Metric]:
