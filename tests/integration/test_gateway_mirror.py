@@ -1,6 +1,7 @@
 """Upstream catalogs whose tables do not fit the mirror, and commands that meet a mirror which is behind."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from pyiceberg.exceptions import BadRequestError, ForbiddenError
@@ -10,6 +11,7 @@ from tests.support import lakes
 from tests.support.gateways import commits, in_front_of, lakepact_upstream, poll, upstreams
 from tests.support.lakes import error, ok
 from tests.support.orders import NAME, PROMISED, SCHEMA, amounts, create, orders, terms
+from tests.support.services import eventually
 from tests.support.views import create_view, replace_view
 from tests.support.workers import run_workers
 
@@ -101,12 +103,54 @@ def test_clean_up_spares_a_new_upstream_table_in_the_location_of_one_that_was_ta
     assert newcomer.scan().to_arrow()["amount"].to_pylist() == [1.0]
 
 
+@upstreams("sql", "reference")
+@pytest.mark.parametrize(("purged", "kept", "amount"), [("sales.old", NAME, 2.0), (NAME, "sales.old", 1.0)])
+def test_either_of_two_tables_that_a_rename_has_left_in_one_location_can_be_purged(
+    gateway, upstream, purged, kept, amount
+):
+    upstream.direct.create_namespace("sales")
+    old = upstream.direct.create_table(NAME, SCHEMA)
+    old.append(orders(1.0))
+    poll(gateway)
+    upstream.direct.rename_table(NAME, "sales.old")
+    new = upstream.direct.create_table(NAME, SCHEMA)
+    new.append(orders(2.0))
+    assert (new.location(), len(poll(gateway)["problems"])) == (old.location(), 1)
+    gateway.catalog.purge_table(purged)
+    (event,) = eventually(lambda: gateway.events("table.purged"))
+    assert not event["data"]["purged"]
+    assert not upstream.direct.table_exists(purged)
+    assert upstream.direct.load_table(kept).scan().to_arrow()["amount"].to_pylist() == [amount]
+
+
+@upstreams("sql", "reference")
+def test_a_second_name_in_the_upstream_cannot_purge_a_table_that_was_taken_over(gateway, upstream):
+    location = create(gateway, 1.0).metadata_location
+    ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales"}))
+    upstream.direct.create_namespace("other")
+    upstream.direct.register_table("other.copy", location)
+    with pytest.raises(BadRequestError, match="without a purge"):
+        gateway.catalog.purge_table("other.copy")
+    assert amounts(gateway) == [1.0]
+
+
+def test_a_purge_deletes_the_files_once_the_second_name_has_been_dropped_directly(gateway, upstream):
+    location = create(gateway, 1.0).metadata_location
+    upstream.direct.register_table("sales.copy", location)
+    poll(gateway)
+    upstream.direct.drop_table("sales.copy")
+    gateway.catalog.purge_table(NAME)
+    assert not Path(location.removeprefix("file://")).exists()
+
+
+@upstreams("sql", "reference")
 def test_a_purge_spares_the_files_of_a_table_that_is_registered_in_the_upstream(gateway, upstream):
     location = create(gateway, 1.0).metadata_location
     copy = upstream.direct.register_table("sales.copy", location)
     assert "overlaps" in poll(gateway)["problems"][0]["message"]
-    with pytest.raises(BadRequestError, match="without a purge"):
-        gateway.catalog.purge_table(NAME)
+    for name in (NAME, "sales.copy"):
+        with pytest.raises(BadRequestError, match="without a purge"):
+            gateway.catalog.purge_table(name)
     upstream.direct.drop_table("sales.copy")
 
     ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales"}))

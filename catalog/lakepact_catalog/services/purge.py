@@ -51,6 +51,7 @@ class PurgeOutcome(Enum):
     KEPT = "Their deletion was not asked for."
     SHARED = "The table has gc.enabled=false, so other tables may share its files."
     IN_USE = "A table of the upstream catalog is in the same location, and may share its files."
+    NOT_RESERVED = "Its location overlaps another table's, or is outside the warehouse's roots."
     UNREADABLE = "The table's metadata cannot be read, so it is unknown which files are its own."
 
 
@@ -91,6 +92,8 @@ class Purger:
             try:
                 if not with_files:
                     outcome = PurgeOutcome.KEPT
+                elif not (table_locations or record.asset or table_ids.is_old_version(record.id)):
+                    outcome = PurgeOutcome.NOT_RESERVED  # only an upstream catalog allows such a table
                 elif shared_files.exist(self.reconciler, warehouse, record):
                     outcome = PurgeOutcome.IN_USE
                 else:

@@ -10,9 +10,10 @@ from contextlib import suppress
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.commit.pending import PendingChange, PendingDrop
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import mirrors, reservations
+from lakepact_catalog.store import mirrors, reservations, tables
 from lakepact_common.errors import BadRequestError, DamagedMetadataError
 from lakepact_common.names import format_name
+from lakepact_iceberg.io import locations
 
 
 def exist(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> bool:
@@ -28,11 +29,28 @@ def exist(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> 
 
 
 def check_purge(reconciler: Reconciler, warehouse: Warehouse, change: PendingChange) -> None:
-    if isinstance(change, PendingDrop) and change.purge and exist(reconciler, warehouse, change.record):
+    """Refuses to purge a table that is registered under two names.
+
+    A shared location alone is no reason to refuse. That is what a rename and a new table under the old name lead to.
+    """
+    if not (isinstance(change, PendingDrop) and change.purge):
+        return
+    for twin in _twins(reconciler, warehouse, change.record):
+        reconciler.follow(warehouse, twin.name)  # it may have been dropped directly
+    if _twins(reconciler, warehouse, change.record):
         raise BadRequestError(
-            f"Another table is in the location of {format_name(change.name)}, and may share its files. "
+            f"{format_name(change.name)} is also registered under another name, which shares its files. "
             "Drop it without a purge."
         )
+
+
+def _twins(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> list[TableRecord]:
+    """A twin that has been taken over is no longer a mirror, but it holds the location."""
+    metadata_file = locations.resolve(record.metadata_location)
+    with reconciler.log.database.read() as connection:
+        holders = reservations.overlapping(connection, warehouse, [record.id], [metadata_file])
+        others = [*mirrors.by_uuid(connection, warehouse, record.uuid), *tables.by_ids(connection, holders)]
+    return [other for other in others if other.uuid == record.uuid and other.id != record.id]
 
 
 def _metadata_locations(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> Iterator[str]:
