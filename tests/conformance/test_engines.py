@@ -123,6 +123,16 @@ def trino_sql(lake, minio):
         yield lambda sql: [tuple(row) for row in cursor.execute(sql).fetchall()]
 
 
+def scan_once_scheduled(trino_sql, table):
+    """Returns None while Trino has no node for the catalog, which lasts up to five seconds after its start."""
+    try:
+        return trino_sql(f"SELECT * FROM {table}")
+    except trino.exceptions.TrinoQueryError as error:
+        if error.error_name != "NO_NODES_AVAILABLE":
+            raise
+        return None
+
+
 def merge(table, rows):
     return f"""MERGE INTO {table} t USING (SELECT * FROM (VALUES {rows}) AS v(id, amount)) s ON t.id = s.id
         WHEN MATCHED THEN UPDATE SET amount = s.amount WHEN NOT MATCHED THEN INSERT (id, amount) VALUES (s.id, s.amount)"""
@@ -243,8 +253,8 @@ def test_contracts_apply_to_spark_views_and_variant_columns(lake, spark):
 
 
 def test_trino_and_spark_read_each_other_and_trino_shows_a_refusal(lake, spark, trino_sql):
-    eventually(lambda: trino_sql("SELECT count(*) FROM system.runtime.nodes") == [(1,)])
     spark("CREATE TABLE sales.by_spark AS SELECT 1L AS id, 1.0D AS amount")
+    assert eventually(lambda: scan_once_scheduled(trino_sql, "sales.by_spark")) == [(1, 1.0)]
     trino_sql("CREATE TABLE sales.by_trino AS SELECT * FROM sales.by_spark")
     lake.apply(PROMISED, "sales.by_trino", id="by_trino")
     trino_sql("INSERT INTO sales.by_trino VALUES (2, 2.0), (3, 3.0)")
