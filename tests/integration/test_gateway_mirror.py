@@ -134,6 +134,14 @@ def test_a_second_name_in_the_upstream_cannot_purge_a_table_that_was_taken_over(
     assert amounts(gateway) == [1.0]
 
 
+@upstreams("reference")
+def test_a_rest_upstream_purges_a_table_whose_location_lakepact_would_refuse(gateway, upstream):
+    upstream.direct.create_namespace("sales")
+    upstream.direct.create_table(NAME, SCHEMA, location=f"{upstream.location}/odd//orders")
+    gateway.catalog.purge_table(NAME)
+    assert not upstream.direct.table_exists(NAME)
+
+
 def test_a_purge_deletes_the_files_once_the_second_name_has_been_dropped_directly(gateway, upstream):
     location = create(gateway, 1.0).metadata_location
     upstream.direct.register_table("sales.copy", location)

@@ -35,9 +35,10 @@ def check_purge(reconciler: Reconciler, warehouse: Warehouse, change: PendingCha
     """
     if not (isinstance(change, PendingDrop) and change.purge):
         return
-    for twin in _twins(reconciler, warehouse, change.record):
+    twins = _twins(reconciler, warehouse, change.record)
+    for twin in twins:
         reconciler.follow(warehouse, twin.name)  # it may have been dropped directly
-    if _twins(reconciler, warehouse, change.record):
+    if twins and _twins(reconciler, warehouse, change.record):
         raise BadRequestError(
             f"{format_name(change.name)} is also registered under another name, which shares its files. "
             "Drop it without a purge."
@@ -46,10 +47,12 @@ def check_purge(reconciler: Reconciler, warehouse: Warehouse, change: PendingCha
 
 def _twins(reconciler: Reconciler, warehouse: Warehouse, record: TableRecord) -> list[TableRecord]:
     """A twin that has been taken over is no longer a mirror, but it holds the location."""
-    metadata_file = locations.resolve(record.metadata_location)
     with reconciler.log.database.read() as connection:
-        holders = reservations.overlapping(connection, warehouse, [record.id], [metadata_file])
-        others = [*mirrors.by_uuid(connection, warehouse, record.uuid), *tables.by_ids(connection, holders)]
+        others = mirrors.by_uuid(connection, warehouse, record.uuid)
+        with suppress(BadRequestError):  # no table can hold a location that Lakepact refuses
+            metadata_file = locations.resolve(record.metadata_location)
+            holders = reservations.overlapping(connection, warehouse, [record.id], [metadata_file])
+            others += tables.by_ids(connection, holders)
     return [other for other in others if other.uuid == record.uuid and other.id != record.id]
 
 
