@@ -61,18 +61,10 @@ class FaultyProxy:
             server.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while content := client.recv(1 << 16):
                 self.sent += content
-                marker = next((marker for marker in self._faults if marker in content), None)
-                fault, action, reply = self._faults.pop(marker, (None, None, None))
+                # One read may hold a request's headers and its body, and so two markers.
+                faults = [self._faults.pop(marker) for marker in list(self._faults) if marker in content]
                 self.flowing.wait()
-                if fault == "before":
-                    action()
-                elif fault == "cut":
-                    on_reply.append(action)
-                elif fault == "answer":
-                    action()
-                    client.sendall(reply)
-                    while client.recv(1 << 16):
-                        pass
+                if not all(_apply(*fault, client, on_reply) for fault in faults):
                     break
                 server.sendall(content)
         _close(server)
@@ -90,6 +82,19 @@ class FaultyProxy:
 def http_reply(status, body=b"", headers=""):
     head = f"HTTP/1.1 {status} Fault\r\nconnection: close\r\n{headers}content-length: {len(body)}\r\n\r\n"
     return head.encode() + body
+
+
+def _apply(fault, action, reply, client, on_reply):
+    """Returns whether the request goes on to the server."""
+    if fault == "cut":
+        on_reply.append(action)
+        return True
+    action()
+    if fault == "answer":
+        client.sendall(reply)
+        while client.recv(1 << 16):
+            pass
+    return fault == "before"
 
 
 def _close(connection):
