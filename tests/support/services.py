@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import hmac
+import itertools
 import os
+import random
 import shutil
 import signal
 import socket
@@ -23,6 +25,10 @@ TOOLS = ROOT / ".tools"
 
 # The markers of the services that the running test has asked for. `tests.support.markers` checks and clears it.
 requested = set()
+
+_processes = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1"))
+_own_ports = range(10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]), 30_000, _processes)
+_ports = itertools.cycle(random.sample(_own_ports, len(_own_ports)))  # another run may share the machine
 
 
 def needed(found, what, marker):
@@ -45,9 +51,12 @@ def classpath(name, marker="java"):
 
 
 def free_port():
-    """Returns a free port below the kernel's ephemeral range, so that it is still free after a restart."""
+    """Returns a free port below the kernel's ephemeral range, so that it is still free after a restart.
+
+    A program binds its port seconds later, so no two of pytest's processes get the same one, and none gets one twice.
+    """
     while True:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 20_000
+        port = next(_ports)
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
@@ -102,9 +111,9 @@ class Program:
         return (self.folder / "log").read_text(errors="replace")
 
     def kill(self):
-        if self.process:
-            self.process.send_signal(self.stop_signal)
-            self.process.wait()
+        if process := self.process:  # another thread may start the next one as soon as this one ends
+            process.send_signal(self.stop_signal)
+            process.wait()
 
     def __enter__(self):
         try:
