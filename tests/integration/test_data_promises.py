@@ -258,6 +258,38 @@ def test_imported_files_are_read_through_the_name_mapping(sqlite_server):
         table.add_files([f"file://{sqlite_server.data}/warehouse/bad.parquet"])
 
 
+@pytest.mark.parametrize("limit", ["mustBe: 0", "mustBeLessThan: 2"])
+def test_the_files_of_a_refused_batch_are_read_again_when_they_are_rewritten(sqlite_server, limit):
+    table = table_of(sqlite_server, pa.string())
+    sqlite_server.apply(
+        f"- {{name: v, {quality(f'metric: invalidValues, {limit}, arguments: {{pattern: ^A}}')}}}"
+    )
+
+    def add(**batch):
+        paths = {sqlite_server.data / f"warehouse/{name}.parquet": values for name, values in batch.items()}
+        for path, values in paths.items():
+            pq.write_table(column(values), path, compression="none")  # so that each has the same size
+        table.add_files([path.as_uri() for path in paths])
+
+    good, bad = ["Aa", "Ab"], ["Ba", "Bb"]
+    for batch in ({"x": good, "y": bad}, {"x": bad}):
+        with pytest.raises(ForbiddenError, match="Found: (at least )?2"):
+            add(**batch)
+    add(y=good)
+    assert table.scan().to_arrow()["v"].to_pylist() == good
+
+
+def test_a_manifest_that_another_snapshot_adds_at_the_same_path_is_read_again(sqlite_server, writer):
+    sqlite_server.apply(NO_NULLS)
+    refused, repaired = (
+        writer.manifest(writer.file({"v": values}, null_value_counts={2: values.count(None)}))
+        for values in ([1.0, None], [1.0, 2.0])
+    )
+    assert violated_rules(writer.commit(refused)) == ["null-values"]
+    Path(repaired["manifest_path"]).replace(refused["manifest_path"])
+    ok(writer.commit(refused | {"added_snapshot_id": 2}))
+
+
 def test_unreadable_files_are_refused(sqlite_server, writer):
     sqlite_server.apply(NO_NULLS)
     assert violated_rules(sqlite_server.commit(lakes.new_snapshot(sqlite_server.load()["metadata"]))) == [

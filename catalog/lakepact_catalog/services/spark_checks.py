@@ -25,13 +25,15 @@ _STAYED_LOCAL = "It was not sent to Spark, where it might not mean exactly the s
 def is_large(spark: SparkServer, checker: DataChecker, snapshot: SnapshotFiles) -> bool:
     """Adds up the manifests' entries, because some writers leave sizes out of a snapshot's summary."""
     with suppress(*NO_ANSWER):  # the worker's own checks report that
-        known = {manifest: checker.cache.get((manifest, "bytes")) for manifest in snapshot.manifests}
+        known = {
+            manifest: checker.cache.get((manifest.content_key, "bytes")) for manifest in snapshot.manifests
+        }
         size: int = sum(filter(None, known.values()))
         for manifest in snapshot.ahead(manifest for manifest in known if known[manifest] is None):
             if size >= spark.least_bytes:
                 break
             manifest_bytes = sum(file.size for file in snapshot.files(manifest))
-            checker.cache.put((manifest, "bytes"), manifest_bytes)
+            checker.cache.put((manifest.content_key, "bytes"), manifest_bytes)
             size += manifest_bytes
         return size >= spark.least_bytes
     return False

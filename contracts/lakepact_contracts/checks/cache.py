@@ -1,4 +1,4 @@
-"""Keeps what checks have learned of a table's files. Those never change, so nothing here goes stale."""
+"""Keeps what checks have learned of a table's files. Keys name their content, so nothing here goes stale."""
 
 import hashlib
 import threading
@@ -12,7 +12,7 @@ from lakepact_common.durations import DAY
 from lakepact_contracts.checks.bound_promise import BoundPromise
 from lakepact_contracts.checks.from_statistics import Range
 from lakepact_contracts.model import Threshold
-from lakepact_iceberg.manifest.manifests import ContentFile
+from lakepact_iceberg.manifest.manifests import ContentFile, Manifest
 from lakepact_iceberg.metadata.table import Table
 
 # Raise it with any change to what a value rule counts, so that stored counts are made again.
@@ -80,8 +80,12 @@ class CountKey:
 
     @classmethod
     def of_file(cls, file: ContentFile, deletes: list[ContentFile], bound: BoundPromise | None) -> "CountKey":
-        identities = sorted((delete_file.identity for delete_file in deletes), key=repr)
-        return cls((file.identity, file.size, tuple(identities)), bound)
+        delete_keys = sorted((delete_file.content_key for delete_file in deletes), key=repr)
+        return cls((file.content_key, tuple(delete_keys)), bound)
+
+    @classmethod
+    def of_manifest(cls, manifest: Manifest, bound: BoundPromise | None) -> "CountKey":
+        return cls(manifest.content_key, bound)
 
 
 class KnownCounts:

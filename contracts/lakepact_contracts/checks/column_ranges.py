@@ -37,11 +37,15 @@ def of_manifests(
     cache: CheckCache, snapshot: SnapshotFiles, columns: Sequence[Column]
 ) -> dict[Manifest, list[ColumnRange]]:
     """Returns each data manifest's range of each column. `snapshot` must keep the columns' statistics."""
-    key = tuple((column.id, column.type) for column in columns)
-    ranges = {part.manifest: cache.get((ColumnRange, part.manifest, key)) for part in snapshot.everything()}
+    column_keys = tuple((column.id, column.type) for column in columns)
+
+    def key(manifest: Manifest) -> object:
+        return ColumnRange, manifest.content_key, column_keys
+
+    ranges = {part.manifest: cache.get(key(part.manifest)) for part in snapshot.everything()}
     for manifest in snapshot.ahead([manifest for manifest, known in ranges.items() if known is None]):
         ranges[manifest] = [_of_files(snapshot.files(manifest), column) for column in columns]
-        cache.put((ColumnRange, manifest, key), ranges[manifest])
+        cache.put(key(manifest), ranges[manifest])
     return ranges
 
 

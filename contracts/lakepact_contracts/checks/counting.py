@@ -114,7 +114,7 @@ class RangeCounter:
             file_count, counts = self._split[part]
             for count in counts:
                 counted = _sum([count.of((part, index)) for index in range(file_count)])
-                self._known.put(CountKey(part.manifest, count.bound), counted)
+                self._known.put(CountKey.of_manifest(part.manifest, count.bound), counted)
         self._known.save()
 
     def _estimate_all(self, parts: list[ManifestSlice]) -> None:
@@ -126,12 +126,12 @@ class RangeCounter:
         def known(manifest: Manifest, bound: BoundPromise | None) -> Range | None:
             if bound is None and manifest in trusted and manifest.rows is not None:
                 return manifest.rows, manifest.rows
-            return self._known.get(CountKey(manifest, bound))
+            return self._known.get(CountKey.of_manifest(manifest, bound))
 
         ranges = {part: [known(part.manifest, count.bound) for count in counts] for part in parts}
         unknown = [part for part in parts if None in ranges[part]]
         self._known.load(
-            CountKey(part.manifest, count.bound)
+            CountKey.of_manifest(part.manifest, count.bound)
             for part in unknown
             if self._is_older(part)
             for count in counts
@@ -144,7 +144,9 @@ class RangeCounter:
             for count, counted in zip(counts, ranges[part], strict=True):
                 if counted is None:
                     counted = _sum([_range_from_statistics(count.bound, file) for file in files])
-                    self._known.put(CountKey(part.manifest, count.bound), counted, part.manifest.size)
+                    self._known.put(
+                        CountKey.of_manifest(part.manifest, count.bound), counted, part.manifest.size
+                    )
                 count.set(part, self._of_live_rows(part, counted))
         for count in counts:
             count.complete = True
@@ -203,7 +205,7 @@ class RangeCounter:
 
     def _narrow_from_store(self, parts: list[ManifestSlice]) -> None:
         inexact = {
-            (part, count): CountKey(part.manifest, count.bound)
+            (part, count): CountKey.of_manifest(part.manifest, count.bound)
             for part in filter(self._is_older, parts)
             for count in self._counts_with_denominators
             if count.is_inexact(part)

@@ -32,6 +32,11 @@ class Manifest:
     record: "Record | None" = field(default=None, compare=False, repr=False)
 
     @property
+    def content_key(self) -> tuple[object, ...]:
+        """A key for what is learned by reading it. See `ContentFile.content_key`."""
+        return self, self.added_by
+
+    @property
     def summaries(self) -> list[Json] | None:
         """The range of each partition field's values, if the manifest list has them."""
         assert self.record is not None
@@ -90,6 +95,15 @@ class ContentFile:
     def identity(self) -> tuple[object, ...]:
         """A key for the file. It includes the sequence number, which decides the deletes that apply."""
         return self.path, self.sequence, self.partition_key, self.blob
+
+    @property
+    def content_key(self) -> tuple[object, ...]:
+        """A key for what is learned by reading the file.
+
+        Only a committed file never changes. A job that was refused may write other rows to the same path, and it
+        then adds them in another snapshot.
+        """
+        return *self.identity, self.size, self.snapshot_id
 
 
 def read_list(store: FileReader, snapshot: Json, whole: bool = False) -> list[Manifest]:
