@@ -273,7 +273,7 @@ def test_the_files_of_a_refused_batch_are_read_again_when_they_are_rewritten(sql
 
     good, bad = ["Aa", "Ab"], ["Ba", "Bb"]
     for batch in ({"x": good, "y": bad}, {"x": bad}):
-        with pytest.raises(ForbiddenError, match="Found: (at least )?2"):
+        with pytest.raises(ForbiddenError, match=r"Found: (at least )?2"):
             add(**batch)
     add(y=good)
     assert table.scan().to_arrow()["v"].to_pylist() == good
