@@ -281,6 +281,17 @@ def test_an_append_is_not_rebased_over_what_its_writer_must_see(sqlite_server, h
     assert lake.load()["metadata"]["current-snapshot-id"] == head
 
 
+def test_appends_that_began_after_a_rollback_are_rebased_until_the_next_one(sqlite_server):
+    lake = sqlite_server
+    table = create(lake, 1)
+    append_and_undo(lake, table)
+    bodies = [append(lake, amount) for amount in (2, 3, 4)]
+    assert [reply.status_code for reply in together(lake, *bodies[:2])] == [200, 200]
+    assert amounts(lake) == [1, 2, 3]
+    roll_back(lake, table.refresh())
+    assert "rolled back or replaced" in error(send(lake, bodies[2]), 409)
+
+
 def test_an_append_is_rebased_over_a_delete_another_job_and_another_branch(sqlite_server):
     lake = sqlite_server
     table = create(lake, 1, 2)

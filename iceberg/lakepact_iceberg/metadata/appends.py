@@ -1,7 +1,7 @@
 """Recognizes a commit that only appends to `main`, and decides whether it may go on top of a newer head."""
 
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import TypeGuard
 
 from lakepact_common.json_types import Json
@@ -114,7 +114,7 @@ class Append:
         if self.parent_id is not None:
             if self.parent_id not in logged or table.snapshot(self.parent_id) is None:
                 raise NotRebasedError("its parent snapshot has expired, or was never the head of main")
-            logged = logged[logged.index(self.parent_id) + 1 :]
+            logged = self._after_load(table, logged[logged.index(self.parent_id) + 1 :])
         ages = {snapshot["snapshot-id"]: age for age, snapshot in enumerate(later)}
         moves = [len(later), *(ages.get(snapshot_id, len(later)) for snapshot_id in logged)]
         if reached not in (self.parent_id, None) and table.snapshot(reached) is None:
@@ -122,6 +122,21 @@ class Append:
         if reached != self.parent_id or any(new >= old for old, new in pairwise(moves)):
             raise NotRebasedError("the table has been rolled back or replaced")
         return later
+
+    def _after_load(self, table: Table, logged: list[int]) -> list[int]:
+        """Leaves out of the log the rollbacks to the parent that came before the writer loaded the table.
+
+        A writer numbers its snapshot above all that it has seen.
+        """
+        if self.parent_id not in logged:
+            return logged
+        own = self.snapshot["sequence-number"]
+        seen = {other["snapshot-id"] for other in table.snapshots if other.get("sequence-number", 0) < own}
+        start = 0
+        for place, snapshot_id in enumerate(takewhile(seen.__contains__, logged), 1):
+            if snapshot_id == self.parent_id:
+                start = place
+        return logged[start:]
 
     def _summary(self, table: Table) -> dict[str, str]:
         """Moves each total by what `main` has gained. A total that cannot be worked out is left out."""
