@@ -25,6 +25,7 @@ from tests.differential import generate
 from tests.support import identity, lakes
 from tests.support.lakes import TestServer, field, ok, schema
 from tests.support.maintenance import files, ids
+from tests.support.orders import terms
 from tests.support.services import free_port
 from tests.support.workers import run_workers
 
@@ -194,6 +195,15 @@ def test_a_table_on_s3_is_compacted(lake, minio):
     before = ids(table)
     assert compact(on_s3, table, lake)["spark_files"] == 6
     assert (ids(table), len(list(table.scan().plan_files()))) == (before, 2)
+
+
+def test_a_table_that_promises_time_travel_is_compacted(lake, table):
+    sla = terms(timeTravel="3d", appendOnly="true")
+    lake.apply("- {name: id}", ".".join(table.name()), sla=sla, id=table.name()[-1])
+    before = ids(table)
+    assert compact(lake, table)["spark_files"] == 6
+    assert (ids(table), list(table.refs()), len(table.snapshots())) == (before, ["main"], 4)
+    assert stored(table) == referenced(table)
 
 
 def test_a_name_stays_text(lake):

@@ -14,8 +14,9 @@ from pyiceberg.transforms import IdentityTransform
 from lakepact_iceberg.write import pyiceberg_adapter
 from lakepact_workers.maintenance import sorting, staging
 from lakepact_workers.maintenance.compaction import FileInventory
-from tests.support.lakes import field, ok, schema
+from tests.support.lakes import field, ok, schema, violated_rules
 from tests.support.maintenance import files, ids, maintain
+from tests.support.orders import terms
 from tests.support.snapshots import Writer
 from tests.support.workers import run_workers
 
@@ -345,8 +346,10 @@ def staged(server, table):
     return staging.create(context, FileInventory.read(context).all_data_files)
 
 
-def test_compaction_removes_an_abandoned_staging_branch_and_none_of_the_files_on_it(sqlite_server):
+@pytest.mark.parametrize("sla", ["[]", terms(timeTravel="3d", appendOnly="true")])
+def test_compaction_removes_an_abandoned_staging_branch_and_none_of_the_files_on_it(sqlite_server, sla):
     table = filled(sqlite_server, pa.table({"id": [1]}), appends=1)
+    sqlite_server.apply("- {name: id}", sla=sla)
     before = {file for file in files(table) if file.suffix != ".json"}
     branch = staged(sqlite_server, table)
     assert ids(table, snapshot_id=table.refresh().refs()[branch].snapshot_id) == [1]
@@ -354,6 +357,26 @@ def test_compaction_removes_an_abandoned_staging_branch_and_none_of_the_files_on
     assert maintain(sqlite_server, "compact")["files"] == 0
     assert (ids(table), list(table.refs()), len(table.snapshots())) == ([1], ["main"], 1)
     assert {file for file in files(table) if file.suffix != ".json"} == before
+
+
+@pytest.mark.parametrize("case", ["tagged", "once on main"])
+def test_time_travel_covers_a_staged_snapshot_that_readers_may_have_used(sqlite_server, case):
+    lake = sqlite_server
+    table = filled(lake, pa.table({"id": [1]}), appends=1)
+    main = table.current_snapshot().snapshot_id
+    branch = staged(lake, table)
+    start = table.refresh().refs()[branch].snapshot_id
+    if case == "tagged":
+        table.manage_snapshots().create_tag(start, "kept").commit()
+    else:
+        for snapshot_id in (start, main):
+            table.manage_snapshots().set_current_snapshot(snapshot_id).commit()
+    lake.apply("- {name: id}", sla=terms(timeTravel="3d"))
+
+    assert maintain(lake, "compact")["files"] == 0
+    assert (branch in table.refresh().refs(), ids(table, snapshot_id=start)) == (False, [1])
+    removal = lake.commit([{"action": "remove-snapshots", "snapshot-ids": [start]}])
+    assert violated_rules(removal) == ["snapshot-expired"]
 
 
 @pytest.mark.parametrize("case", ["itself", "a branch from it", "made again from main"])

@@ -20,6 +20,7 @@ from lakepact_contracts.rules.base import (
     TableRule,
 )
 from lakepact_contracts.rules.registry import describe_promise, register, typed_arguments
+from lakepact_iceberg.metadata import staging_branches
 from lakepact_iceberg.metadata.table import NAME_MAPPING, Column, Table, list_delta, promotes
 
 
@@ -174,6 +175,9 @@ class SnapshotExpired(TableRule):
             for snapshot in old
             if snapshot["timestamp-ms"] > cutoff_ms and self._identity(snapshot) not in kept
         ]
+        if expired_ids:
+            temporary = staging_branches.temporary_snapshots(before)
+            expired_ids = [snapshot_id for snapshot_id in expired_ids if snapshot_id not in temporary]
         if expired_ids:
             period = durations.format_duration(promises.time_travel)
             description = f"Expiring snapshots of {change.table} younger than {period}"

@@ -13,7 +13,7 @@ from lakepact_common.json_types import Json
 from lakepact_iceberg.io.stores import MissingFileError
 from lakepact_iceberg.manifest import manifests
 from lakepact_iceberg.manifest.manifests import MAX_ENTRIES, ContentFile
-from lakepact_iceberg.metadata.staging_branches import PREFIX, SUMMARY_KEY, is_staging
+from lakepact_iceberg.metadata.staging_branches import PREFIX, SUMMARY_KEY, is_staging, temporary_snapshots
 from lakepact_iceberg.metadata.table import Table
 from lakepact_workers.maintenance import cleanup, expiry
 from lakepact_workers.maintenance.context import MaintenanceContext
@@ -60,9 +60,7 @@ def remove(context: MaintenanceContext, branch: str) -> RemovedBranch | None:
         own = _ancestor_ids(current, head)
         if first_id not in own:
             own = {first_id}
-        for name, ref in current.metadata["refs"].items():
-            if name != branch:
-                own -= _ancestor_ids(current, ref["snapshot-id"])
+        own &= temporary_snapshots(current)
         return [
             {"action": "remove-snapshot-ref", "ref-name": branch},
             {"action": "remove-snapshots", "snapshot-ids": sorted(own)},
