@@ -1,7 +1,8 @@
 """Runs a server as several processes on one port, and its workers in one more.
 
 The supervisor accepts each connection, and hands it to the next server process in turn. The kernel would spread the
-few, long connections of an engine unevenly. A child's channel to the supervisor also tells it when that has died.
+few, long connections of an engine unevenly. A child's channel to the supervisor also carries its heartbeat, and tells
+it when the supervisor has died.
 """
 
 import asyncio
@@ -37,6 +38,9 @@ WORKER_NICENESS = 10
 STOP_SECONDS = 30  # a server gives its requests 20 seconds, and its background tasks 8
 MIN_RESTART_SECONDS = 0.25
 MAX_RESTART_SECONDS = 30
+HEARTBEAT_SECONDS = 1
+SILENT_BEATS = 3  # a server that misses this many gets no new connections
+HUNG_BEATS = 120  # a process that misses this many is killed
 
 
 class ChildOptions(BaseModel, frozen=True):
@@ -151,7 +155,12 @@ class _Child:
             assert self._channel
             assert self._process
             began = time.monotonic()
-            status = await self._process.wait()
+            watching = asyncio.create_task(self._watch_heartbeat(self._channel, self._process))
+            try:
+                status = await self._process.wait()
+            finally:
+                watching.cancel()
+            await asyncio.wait([watching])  # it must stop reading the channel before that is closed
             self._is_ready = False
             self._channel.close()
             if time.monotonic() - began > MAX_RESTART_SECONDS:
@@ -166,6 +175,23 @@ class _Child:
             ):  # the machine is out of memory or of processes, which counts as another end
                 await self.start()
                 await self.wait_until_ready()
+
+    async def _watch_heartbeat(self, channel: socket.socket, process: asyncio.subprocess.Process) -> None:
+        """Counts beats and not seconds, so that a pause of the supervisor itself is not held against a child."""
+        missed = 0
+        with suppress(OSError):  # the process has ended
+            while missed < HUNG_BEATS:
+                try:
+                    async with asyncio.timeout(HEARTBEAT_SECONDS):
+                        if not await asyncio.get_running_loop().sock_recv(channel, 4096):
+                            return
+                    missed = 0
+                except TimeoutError:
+                    missed += 1
+                self._is_ready = missed < SILENT_BEATS
+                if missed == SILENT_BEATS:
+                    logger.warning("a process is not responding", process=self.name, pid=process.pid)
+            process.kill()
 
     async def stop(self) -> None:
         if self._process is None:
@@ -227,9 +253,13 @@ def _report_ready(channel: socket.socket, on_connection: Callable[[socket.socket
             signal.raise_signal(signal.SIGTERM)
             signal.alarm(STOP_SECONDS)  # nobody is left to kill a process that hangs
 
+    def beat() -> None:
+        with suppress(OSError):  # the channel is closed, or the supervisor is paused
+            channel.send(b"r", socket.MSG_DONTWAIT)
+        loop.call_later(HEARTBEAT_SECONDS, beat)
+
     loop.add_reader(channel.fileno(), receive)
-    with suppress(ConnectionError):
-        channel.send(b"r")
+    beat()
 
 
 def _run_child(name: str, options: ChildOptions) -> None:

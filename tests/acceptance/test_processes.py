@@ -123,6 +123,25 @@ def test_processes_share_a_port_and_their_metrics_and_are_restarted(tmp_path, re
         assert not list((tmp_path / "temporary").iterdir())
 
 
+def test_a_process_that_hangs_is_passed_over_and_then_replaced(tmp_path):
+    server = supervisor(tmp_path, "--processes", 2, "--no-workers")
+    impatient = "from lakepact_app import cli, processes; processes.HUNG_BEATS = 12; cli.main()"
+    server.command[1:3] = ["-c", impatient]
+    with server:
+        pids = children(server)
+        os.kill(pids["server-2"], signal.SIGSTOP)
+        eventually(
+            lambda: (
+                pids["server-2"] in [line["pid"] for line in logged(server, "a process is not responding")]
+            )
+        )
+        for _ in range(2):  # a connection that went to the stopped process would be reset when it is killed
+            ok(httpx.get(f"{server.lake.url}/health", timeout=60))
+        eventually(lambda: children(server)["server-2"] != pids["server-2"], 90)
+        assert (is_running(pids["server-2"]), children(server)["server-1"]) == (False, pids["server-1"])
+        assert "Traceback" not in server.log
+
+
 def test_tls_on_a_free_port_and_no_orphans_after_a_kill(tmp_path, certificates, postgres):
     flags = ("--processes", 1, "--port", 0, "--no-workers")
     settings = {"tls_cert": certificates / "server.pem", "database_url": postgres.database()}
