@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from pyiceberg.exceptions import BadRequestError, ForbiddenError
 from pyiceberg.types import StringType
 
+from lakepact_catalog.services.poller import Poller
 from tests.support import lakes
 from tests.support.gateways import commits, in_front_of, lakepact_upstream, poll, upstreams
 from tests.support.lakes import error, ok
@@ -16,6 +18,23 @@ from tests.support.views import create_view, replace_view
 from tests.support.workers import run_workers
 
 SET_OWNER = [{"action": "set-properties", "updates": {"owner": "checkout"}}]
+
+
+def test_each_kind_of_poll_runs_when_it_is_due_and_not_before(idle_server, upstream):
+    gateway = in_front_of(idle_server, upstream, poll="1h")
+    create(gateway, 1.0)
+    gateway.apply(PROMISED)
+    upstream.direct.load_table(NAME).append(orders(2.0))
+    upstream.direct.create_table("sales.new", SCHEMA)
+    with mock.patch.object(Poller, "_start") as started:
+        gateway.container.poller.start_due()
+    started.assert_not_called()
+
+    gateway.clock.ahead += 3600
+    eventually(lambda: ("updated", "unknown") in commits(gateway))
+    assert commits(gateway, "sales.new") == []
+    gateway.clock.ahead += 9 * 3600
+    eventually(lambda: commits(gateway, "sales.new"))
 
 
 @pytest.mark.parametrize("other", ["sales.Orders", "Sales.orders"])

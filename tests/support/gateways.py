@@ -60,8 +60,11 @@ class RunningUpstreams:
 
 
 def in_front_of(lake, upstream, name=NAME, **options):
-    """Returns a client of a new warehouse. After its first poll, it polls only when a test says so."""
-    own = {"type": upstream.kind, "poll": "1h", "rate-limit": "10000", **upstream.options, **options}
+    """Returns a client of a new warehouse. After its first poll, it polls only when a test says so.
+
+    The interval is longer than any test sets the clock ahead.
+    """
+    own = {"type": upstream.kind, "poll": "365d", "rate-limit": "10000", **upstream.options, **options}
     all_options = {f"upstream.{key}": value for key, value in own.items()} | storage_options(upstream)
     ok(
         lake.http.post(

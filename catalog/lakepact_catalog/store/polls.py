@@ -22,7 +22,6 @@ from lakepact_common.db.engine import Key, metadata
 from lakepact_common.json_types import Json
 
 PollScope = Literal["active", "full"]
-SCOPES: tuple[PollScope, ...] = ("active", "full")
 
 polls = Table(
     "polls",
@@ -47,8 +46,10 @@ class PollState:
 
 
 def add(connection: Connection, warehouse: Warehouse, now: float) -> None:
-    row = {"warehouse_id": warehouse.id, "since": now, "claimed_at": 0, "problems": []}
-    connection.execute(insert(polls), [row | {"scope": scope} for scope in SCOPES])
+    """Only the full poll is due at once, since it covers the active tables too."""
+    row = {"warehouse_id": warehouse.id, "since": now, "problems": []}
+    first = [{"scope": "full", "claimed_at": 0}, {"scope": "active", "claimed_at": now}]
+    connection.execute(insert(polls), [row | scope for scope in first])
 
 
 def states(connection: Connection, warehouse: Warehouse) -> dict[PollScope, PollState]:
