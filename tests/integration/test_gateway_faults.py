@@ -106,6 +106,7 @@ def test_while_the_upstream_is_down_nothing_is_dropped_and_tables_that_were_take
 
     gateway.pyiceberg().load_table("stock.items").append(orders(3.0))
     assert amounts(gateway, "stock.items") == [2.0, 3.0]
+    gateway.create("stock.new")
 
 
 def test_an_upstream_that_hangs_holds_up_no_other_warehouse(gateway, idle_server):

@@ -143,6 +143,25 @@ def test_either_of_two_tables_that_a_rename_has_left_in_one_location_can_be_purg
 
 
 @upstreams("sql", "reference")
+@pytest.mark.parametrize("first", ["load", "exists", "create", "rename"])
+def test_a_table_that_is_exported_back_is_found_before_the_next_poll(gateway, upstream, first):
+    create(gateway, 1.0)
+    ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales"}))
+    gateway.create("sales.own")
+    upstream.direct.register_table(NAME, gateway.load()["metadata-location"])
+    ok(gateway.iceberg("POST", f"{gateway.path(NAME)}/unregister"))
+    finds_it = {
+        "load": lambda: gateway.iceberg("GET", gateway.path(NAME)).status_code == 200,
+        "exists": lambda: gateway.catalog.table_exists(NAME),
+        "create": lambda: gateway.try_create().status_code == 409,
+        "rename": lambda: gateway.rename("sales.own", NAME).status_code == 409,
+    }
+    assert finds_it[first]()
+    gateway.catalog.load_table(NAME).append(orders(2.0))
+    assert upstream.direct.load_table(NAME).scan().to_arrow().num_rows == 2
+
+
+@upstreams("sql", "reference")
 def test_a_second_name_in_the_upstream_cannot_purge_a_table_that_was_taken_over(gateway, upstream):
     location = create(gateway, 1.0).metadata_location
     ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales"}))

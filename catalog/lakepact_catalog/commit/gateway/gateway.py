@@ -22,7 +22,7 @@ from lakepact_catalog.commit.pending import (
     existing_record,
     is_registration,
 )
-from lakepact_catalog.model import privileges
+from lakepact_catalog.model import identifiers, privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
 from lakepact_catalog.store import idempotency, intents, mirrors, tables
@@ -33,6 +33,7 @@ from lakepact_catalog.upstream.rest_transport import UpstreamFileLostError
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import (
     BadRequestError,
+    CatalogError,
     ConcurrentModificationError,
     ConflictError,
     DamagedMetadataError,
@@ -89,6 +90,8 @@ class Gateway:
             self._check_responsive(caller, warehouse)
             self.reconciler.follow(warehouse, name, kind)
             self._check_spelling(warehouse, name)
+        else:
+            self._find_late_arrival(caller, warehouse, name, kind)
 
     def refresh_if_available(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> None:
         """For Lakepact's own commands, which can make do with the mirror while the upstream is down."""
@@ -118,7 +121,10 @@ class Gateway:
 
     def refresh_for_load(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> Json | None:
         """Returns the access to the table's files that the upstream gives, if the caller may have it."""
-        if not self._may_follow(caller, warehouse, name):
+        if not (
+            self._may_follow(caller, warehouse, name)
+            or self._find_late_arrival(caller, warehouse, name, "table")
+        ):
             if parts := versioned_names.split(name):  # a grant on the table holds for its versioned names
                 self.refresh(caller, warehouse, parts[0], "table")
             return None
@@ -220,6 +226,25 @@ class Gateway:
         with link.calling():
             request = rest_requests.create_request(change)
             return link.catalog.stage(change.name, request, context.caller.wants_credentials)
+
+    def _find_late_arrival(
+        self, caller: Caller, warehouse: Warehouse, name: Identifier, kind: TableKind | None
+    ) -> bool:
+        """Looks for a free name of a namespace that has been taken over, since a table may have been exported back.
+
+        Nothing in such a namespace may fail with the upstream, so an error leaves the search to the next full poll.
+        """
+        if not warehouse.upstream or identifiers.is_system(name) or versioned_names.split(name):
+            return False
+        securable = privileges.table(warehouse.securable, name, None)
+        if self.tables.lookup(warehouse, name) or not self.access.allows(
+            caller.principal, "describe", securable
+        ):
+            return False
+        with suppress(CatalogError):
+            self.links.of(warehouse).check_responsive()
+            return self.reconciler.follow(warehouse, name, kind) is not None
+        return False
 
     def _check_spelling(self, warehouse: Warehouse, name: Identifier) -> None:
         """Refuses a name that is one table's in the upstream, and another's when letter case is ignored."""
