@@ -96,6 +96,39 @@ def test_a_table_that_is_exported_back_to_its_upstream_has_no_commit_announced_t
     assert amounts(gateway) == [1.0, 2.0]
 
 
+def test_a_direct_write_from_before_an_override_does_not_use_it_up(gateway, upstream):
+    create(gateway, 1.0, 2.0)
+    gateway.apply(PROMISED, sla=terms(appendOnly="true"))
+    upstream.direct.load_table(NAME).delete("amount = 1.0")
+    gateway.step("override", reason="A planned clean-up.")
+    gateway.catalog.load_table(NAME).delete("amount = 2.0")
+    assert [len(gateway.events(f"contract.{verb}")) for verb in ("bypassed", "broken")] == [1, 1]
+
+
+@pytest.mark.parametrize("ends_by", ["a step", "a file"])
+def test_a_direct_write_from_before_the_end_of_a_contract_is_a_bypass(gateway, upstream, ends_by):
+    create(gateway, 1.0)
+    gateway.apply(PROMISED)
+    upstream.direct.load_table(NAME).update_schema().delete_column("amount").commit()
+    if ends_by == "a step":
+        gateway.step("terminate", reason="It is over.")
+    else:
+        gateway.apply(PROMISED, status="retired")
+    assert len(gateway.events("contract.bypassed")) == 1
+
+
+def test_a_promised_column_that_was_renamed_directly_cannot_be_dropped(gateway, upstream):
+    create(gateway, 1.0)
+    gateway.apply(PROMISED)
+    upstream.direct.load_table(NAME).update_schema().rename_column("amount", "total").commit()
+    table = gateway.catalog.load_table(NAME)
+    with pytest.raises(ForbiddenError, match=r"'total'.*column-dropped.*promised as 'amount'"):
+        table.update_schema().delete_column("total").commit()
+    table.update_schema().delete_column("note").commit()
+    table.update_schema().rename_column("total", "amount").commit()
+    assert amounts(gateway) == [1.0]
+
+
 def test_a_rename_of_the_letter_case_alone_is_a_rename(gateway, upstream):
     create(gateway, 1.0)
     upstream.direct.rename_table(NAME, "sales.Orders")

@@ -40,6 +40,7 @@ from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import (
     AccessDeniedError,
     BadRequestError,
+    CatalogError,
     ConcurrentModificationError,
     ConflictError,
 )
@@ -314,6 +315,10 @@ class ContractService:
         for _ in range(ATTEMPTS):
             stored = self.authorize(caller, warehouse, transition)
             assert stored is not None
+            with suppress(
+                CatalogError
+            ):  # a table that cannot be followed must not keep its contract from ending
+                self._catch_up(caller, warehouse, contracts.governed_tables(stored.state))
             seen_version = None if caller.principal.unrestricted else stored.version
             with suppress(ConcurrentModificationError):
                 after = self._record(
@@ -367,11 +372,13 @@ class ContractService:
         before = stored.state if stored else None
         after = contract_transitions.outcome(transition, before, self.log.clock())
         in_force = before.contract if before and before.binding else None
+        if validation.contract != in_force:
+            names = [table.name for table in validation.contract.tables]
+            self._catch_up(
+                caller, validation.warehouse, names + (contracts.governed_tables(before) if before else [])
+            )
         # A file that ends a contract, or that repeats the one in force, promises nothing new.
         if validation.contract.status in ("draft", "active") and validation.contract != in_force:
-            for table in validation.contract.tables:
-                # What the mirror lacks is judged when it is found.
-                self.gateway.refresh_if_available(caller, validation.warehouse, table.name)
             validation.run(in_force)
             self._warn_of_upstream(validation)
             self._warn_of_dependencies(caller, validation, before, after)
@@ -380,6 +387,11 @@ class ContractService:
         )
         plan = contract_plans.build(before, after, validation, self.log.clock())
         return PreparedApply(plan, checked, before, after)
+
+    def _catch_up(self, caller: Caller, warehouse: Warehouse, names: list[Identifier]) -> None:
+        """A direct write is judged when it is found, which must be before the contract changes."""
+        for name in dict.fromkeys(names):
+            self.gateway.refresh_if_available(caller, warehouse, name)
 
     def _warn_of_upstream(self, validation: ContractValidation) -> None:
         for promises in validation.contract.tables:

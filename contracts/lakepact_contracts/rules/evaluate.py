@@ -72,6 +72,12 @@ def _column_violations(
             continue
         old = renames.find(before, promise.path, promises)
         named = renames.find(after, promise.path, promises)
+        if old is None and named is None:
+            dropped = list(schema.ColumnDropped.check_renamed(name, promise, before, after))
+            if dropped:
+                removed.add(promise.path)
+            yield from dropped
+            continue
         if old is None or not (promise.accepts(old.type) or promise.widening_of(old.type)):
             if named and (old is None or old.type != named.type):
                 yield from schema.TypeMismatch.check(name, promise, named)

@@ -34,6 +34,21 @@ class ColumnDropped(ColumnRule):
         if change.new is None and change.named is None:
             yield self.violation(change.promise.path, f"Dropping {change.subject}")
 
+    @classmethod
+    def check_renamed(
+        cls, name: str, promise: ColumnPromise, before: Table, after: Table
+    ) -> Iterator[RuleViolation]:
+        """A column that has been renamed against its contract can be renamed back, but not once it is dropped."""
+        if before.is_view or before.columns.keys() <= after.columns.keys():
+            return
+        former = (
+            before.with_schema(schema).column(promise.path) for schema in reversed(before.metadata["schemas"])
+        )
+        latest = next(filter(None, former), None)
+        if latest and latest.id not in after.columns and (column := before.columns.get(latest.id)):
+            detail = f"It is promised as {latest.name!r}."
+            yield cls.violation(promise.path, f"Dropping column {column.name!r} of {name}", detail)
+
 
 @register
 class ColumnReplaced(ColumnRule):
