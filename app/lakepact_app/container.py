@@ -272,7 +272,7 @@ class Container:
             trino=TrinoService(access, self.warehouses),
             usage=UsageService(log, access, resolver, tables, reader, self.usage, self.cipher),
             warehouses=WarehouseService(
-                log, access, resolver, self.warehouses, self.cipher, self.gateway.links
+                log, access, resolver, self.warehouses, self.cipher, self.gateway.reconciler
             ),
         )
 

@@ -18,7 +18,8 @@ from lakepact.errors import LakepactError
 from lakepact_app import export_target, transfer
 from lakepact_app.transfer import ItemKind, TransferItem, TransferOutcome, TransferResult
 from lakepact_catalog.model.identifiers import is_system
-from lakepact_common.names import Identifier, format_name, parse_name
+from lakepact_common.lazy import lazy
+from lakepact_common.names import Identifier, fold_path, format_name, parse_name
 
 _UNREGISTER_ATTEMPTS = 10
 _ASSET_KINDS: dict[str, ItemKind] = {"generic": "generic table", "volume": "volume"}
@@ -98,6 +99,11 @@ class Exporter:
         return "created"
 
     def _export_table(self, name: Identifier) -> TransferResult:
+        if self._unregister and self._is_upstreams(name):
+            raise LakepactError(
+                "The upstream catalog owns the table, so Lakepact cannot hand it over. "
+                "Take it over first: lakepact gateway take-over NAMESPACE"
+            )
         source = self._load_table(name)
         result = self._update_target(name, source)
         if not self._unregister:
@@ -106,6 +112,21 @@ class Exporter:
             result = "updated"
         self.unregistered.append(format_name(name))
         return result
+
+    def _is_upstreams(self, name: Identifier) -> bool:
+        return self._taken_over is not None and not any(
+            fold_path(name[:length]) in self._taken_over for length in range(1, len(name))
+        )
+
+    @lazy
+    def _taken_over(self) -> set[Identifier] | None:
+        """The namespaces that Lakepact has taken over, or None if the warehouse is no gateway."""
+        try:
+            return {fold_path(parse_name(name)) for name in self._client.gateway.status(limit=1).taken_over}
+        except LakepactError as error:
+            if error.status in (400, 404):  # an older server lacks the route
+                return None
+            raise
 
     def _load_table(self, name: Identifier) -> Any:
         return transfer.load(self._client, transfer.path(name[:-1]), "tables", name[-1])

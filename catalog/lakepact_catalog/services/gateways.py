@@ -10,7 +10,7 @@ from pydantic import Field
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
-from lakepact_catalog.commit.gateway import bypasses
+from lakepact_catalog.commit.gateway import bypasses, shared_files
 from lakepact_catalog.commit.gateway.polling import Poll, PollProblem
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.commit.locks import TableLocks
@@ -34,6 +34,7 @@ QUIET_SECONDS = (
     durations.DAY
 )  # a table that has had a direct write since then is probably still written that way
 _NOT_COMMITS = ("discovered", "pinned")
+_SHARED = "Another table of the upstream catalog is in its location. See: lakepact gateway status"
 
 
 class DirectWrites(ResponseModel):
@@ -175,8 +176,8 @@ class GatewayService:
         _check_is_gateway(warehouse)
         name = parse_identifier(request.namespace)
         check_may_change(caller, name)
+        name, records = self._list_for_takeover(warehouse, name, request.dry_run)
         deadline = time.monotonic() + REPLY_SECONDS
-        name, records = self._list_for_takeover(warehouse, name)
         ids = {record.id for record in records}
         recent = self._commit_counts(warehouse, self.log.clock() - QUIET_SECONDS)
         direct = [format_name(item.name) for item in recent if item.direct and item.table_id in ids]
@@ -219,18 +220,25 @@ class GatewayService:
             return mirrors.count_commits(connection, warehouse, since, UNKNOWN_CALLER.actor, _NOT_COMMITS)
 
     def _list_for_takeover(
-        self, warehouse: Warehouse, name: Identifier
+        self, warehouse: Warehouse, name: Identifier, dry_run: bool
     ) -> tuple[Identifier, list[TableRecord]]:
         """Nothing moves while a table would be left behind, or would have no location of its own."""
         self.reconciler.links.of(warehouse).check_responsive()
         poll = Poll(self.reconciler, warehouse)
-        poll.names_below(self.reconciler.namespaces.spelled(warehouse, name))
+        # A takeover of many tables is many requests, and only the first looks at each table for direct writes.
+        is_first = dry_run or self.reconciler.namespaces.is_upstream(warehouse, name)
+        poll.below(self.reconciler.namespaces.spelled(warehouse, name), with_commits=is_first)
         with self.log.database.read() as connection:
             name = namespaces.find(connection, warehouse, name).name
             records = mirrors.below(connection, warehouse, name)
-        if poll.problems:
+        shared = set(shared_files.holders(self.reconciler, warehouse)) if records else set()
+        problems = [
+            *poll.problems,
+            *(PollProblem(format_name(record.name), _SHARED) for record in records if record.id in shared),
+        ]
+        if problems:
             raise ConflictError(
-                f"{format_name(name)} was not taken over. {_describe(poll.problems)}", "TakeOverException"
+                f"{format_name(name)} was not taken over. {_describe(problems)}", "TakeOverException"
             )
         return name, records
 

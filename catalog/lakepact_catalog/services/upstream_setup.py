@@ -6,6 +6,8 @@ from contextlib import closing, suppress
 from sqlalchemy import Connection
 
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.commit.gateway.polling import Poll
+from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import dropped_tables, mirrors, namespaces, policies, reservations, tables, tags
@@ -13,7 +15,13 @@ from lakepact_catalog.upstream import options
 from lakepact_catalog.upstream.links import UpstreamLinks
 from lakepact_common.db.engine import Database
 from lakepact_common.encryption import SecretCipher
-from lakepact_common.errors import BadRequestError, CatalogError, ConflictError, DamagedMetadataError
+from lakepact_common.errors import (
+    BadRequestError,
+    CatalogError,
+    ConflictError,
+    DamagedMetadataError,
+    UnavailableError,
+)
 from lakepact_common.names import format_name
 from lakepact_events.outbox import stream_ends
 
@@ -79,6 +87,14 @@ def check_same_catalog(database: Database, links: UpstreamLinks, old: Warehouse,
             f"These options lead to a catalog without the warehouse's tables, such as {format_name(sample[0].name)}. "
             "To stand in front of another catalog, create another warehouse."
         )
+
+
+def find_remaining(reconciler: Reconciler, old: Warehouse, new: Warehouse) -> None:
+    """Mirrors the upstream's new tables before it is disconnected. One that has been shut down is taken as empty."""
+    if old.upstream and not new.upstream:
+        with suppress(UnavailableError):
+            reconciler.links.of(old).check_responsive()
+            Poll(reconciler, old).below(())
 
 
 def check_may_detach(connection: Connection, old: Warehouse, new: Warehouse) -> None:

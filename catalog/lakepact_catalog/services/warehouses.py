@@ -10,6 +10,7 @@ from pydantic import Field
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
+from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.model import privileges, warehouse_roots
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import SERVER
@@ -19,7 +20,6 @@ from lakepact_catalog.storage import storage_options, warehouse_storage
 from lakepact_catalog.store import name_reuses, policies, polls, reservations, warehouses
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_catalog.upstream import options as upstream_options
-from lakepact_catalog.upstream.links import UpstreamLinks
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import (
     AlreadyExistsError,
@@ -83,7 +83,7 @@ class WarehouseService:
     resolver: NameResolver
     store: WarehouseStore
     cipher: SecretCipher
-    links: UpstreamLinks
+    reconciler: Reconciler
 
     def list_all(self, caller: Caller) -> WarehouseList:
         everything = self.store.list_all()
@@ -131,7 +131,7 @@ class WarehouseService:
         location, *_ = [warehouse_storage.prepare(root) for root in roots]
         warehouse = self.store.build(str(uuid.uuid4()), request.name, request.project, location, options)
         warehouse_storage.probe(warehouse)
-        upstream_setup.probe(self.links, warehouse)
+        upstream_setup.probe(self.reconciler.links, warehouse)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
             warehouses.check_available(transaction.connection, request.name, request.project, roots)
@@ -181,7 +181,7 @@ class WarehouseService:
             self.access.revoke_all(transaction.connection, warehouse.securable)
             _emit(transaction, "dropped", caller, warehouse)
         self.store.invalidate(warehouse.name)
-        self.links.forget(warehouse)
+        self.reconciler.links.forget(warehouse)
 
     def list_projects(self, caller: Caller) -> ProjectList:
         with self.log.database.read() as connection:
@@ -238,8 +238,9 @@ class WarehouseService:
             new, added if changes.keys() == {warehouse_roots.EXTRA_LOCATIONS} else new.roots
         )
         if any(map(upstream_options.is_upstream, changes)):
-            upstream_setup.probe(self.links, new)
-            upstream_setup.check_same_catalog(self.log.database, self.links, old, new)
+            upstream_setup.probe(self.reconciler.links, new)
+            upstream_setup.check_same_catalog(self.log.database, self.reconciler.links, old, new)
+            upstream_setup.find_remaining(self.reconciler, old, new)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
             warehouses.replace_options(transaction.connection, old, new)

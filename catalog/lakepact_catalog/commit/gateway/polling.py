@@ -1,7 +1,7 @@
 """Looks for the changes that have gone straight to an upstream catalog."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from lakepact_catalog.commit.gateway import table_mirror
 from lakepact_catalog.commit.gateway.namespace_mirror import CaseClashError
-from lakepact_catalog.commit.gateway.reconciler import Reconciler
+from lakepact_catalog.commit.gateway.reconciler import MOVING_PREFIX, Reconciler
 from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import TableKind, TableRecord, Warehouse
 from lakepact_catalog.store import intents, mirrors, namespaces, reservations, tables, warehouses
@@ -106,17 +106,35 @@ class Poll:
             self._call(partial(self._reconciler.namespaces.follow, self._warehouse, name))
         self._reserve_locations(())
 
-    def names_below(self, root: Identifier) -> None:
-        """Like `names_in`, at any depth."""
+    def below(self, root: Identifier, with_commits: bool = False) -> None:
+        """Like `names_in`, at any depth. `with_commits` also follows the tables that are mirrored already."""
         for namespace in self._walk(root):
-            self.names_in(namespace)
+            self.names_in(namespace, with_commits)
         self._reserve_locations(root)
 
-    def names_in(self, namespace: Identifier) -> None:
-        """Makes a listing of the namespace current, and leaves the tables that it has already."""
+    def names_in(self, namespace: Identifier, with_commits: bool = False) -> None:
+        """Makes a listing of the namespace current."""
         differences = self._compare(namespace)
         self._follow_all([(pointer.name, pointer.kind) for pointer in differences.new])
+        if with_commits:
+            self._follow_all([(pointer.name, pointer.kind) for pointer in differences.moved])
         self._follow_all([(record.name, record.kind) for record in differences.missing])
+
+    def unknown_pointers(self, mirrored: Mapping[Identifier, TableRecord]) -> Iterator[Pointer]:
+        """Yields what all of the upstream's listings show beyond these tables, and mirrors none of it."""
+        pending = self._call(partial(self._list_namespaces, ()))
+        for namespace in pending:  # the loop appends the namespaces within
+            with suppress(NotFoundError):
+                pending += self._call(partial(self._list_namespaces, namespace))
+            for pointer in self._call(partial(self._reconciler.list_pointers, self._warehouse, namespace)):
+                known = mirrored.get(pointer.name)
+                if pointer.metadata_location:
+                    if known is None or known.metadata_location != pointer.metadata_location:
+                        yield pointer
+                elif known is None and not pointer.name[-1].startswith(MOVING_PREFIX):
+                    with suppress(DamagedMetadataError):
+                        if fetched := self._call(partial(self._link.fetch, pointer.name, pointer.kind)):
+                            yield fetched.pointer
 
     def _walk(self, root: Identifier) -> list[Identifier]:
         """Mirrors the namespaces at and below `root`, and returns those that the upstream has."""

@@ -247,7 +247,10 @@ class Reconciler:
         fetched = link.fetch(name, record.kind)
         if fetched and fetched.file and fetched.is_same_table(record):
             with self._locks.acquire(warehouse, [record.name]):
-                self._advance(warehouse, record, fetched.file)
+                if isinstance(catalog, RestUpstream) and record.kind == "view":
+                    self._copy_view(warehouse, record, fetched.file)
+                else:
+                    self._advance(warehouse, record, fetched.file)
             with link.calling():
                 if isinstance(catalog, RestUpstream):
                     catalog.drop(name, record.kind, purge=False)
@@ -258,6 +261,17 @@ class Reconciler:
                 connection, warehouse, [record.name]
             )  # a commit under way starts again
             mirrors.remove(connection, record.id)
+
+    def _copy_view(self, warehouse: Warehouse, seen: TableRecord, latest: MetadataFile) -> None:
+        """Moves a view to a copy of its last metadata file, because a catalog may delete that when it drops the view."""
+        own = self._mirrored_file(warehouse, seen)
+        if own and own.location != latest.location and own.table.metadata == latest.table.metadata:
+            return  # an earlier attempt has made the copy
+        record = self._advance(warehouse, seen, latest)
+        copy = MetadataFile.of(latest.table, latest.location)
+        warehouse.store.write(copy.location, copy.stored)
+        with self.log.database.write() as connection:
+            tables.swap(connection, record, replace(record, metadata_location=copy.location))
 
     def _is_in_place(self, warehouse: Warehouse, record: TableRecord) -> bool:
         fetched = self.links.of(warehouse).fetch(record.name, record.kind, record.metadata_location)
