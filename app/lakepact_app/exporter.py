@@ -18,12 +18,18 @@ from lakepact.errors import LakepactError
 from lakepact_app import export_target, transfer
 from lakepact_app.transfer import ItemKind, TransferItem, TransferOutcome, TransferResult
 from lakepact_catalog.model.identifiers import is_system
+from lakepact_common.errors import UnsupportedError
 from lakepact_common.lazy import lazy
 from lakepact_common.names import Identifier, fold_path, format_name, parse_name
 
 _UNREGISTER_ATTEMPTS = 10
 _ASSET_KINDS: dict[str, ItemKind] = {"generic": "generic table", "volume": "volume"}
 _NO_VIEWS = "The target does not support views through PyIceberg."
+_HANDED_BACK = "The target has it, and the upstream catalog owns it, so Lakepact has nothing to hand over."
+
+
+class _HandedBackError(Exception):
+    """The table is in a namespace that was taken over, but has returned to the gateway's upstream catalog."""
 
 
 class Exporter:
@@ -81,7 +87,10 @@ class Exporter:
             case "namespace":
                 return transfer.outcome(item, self._export_namespace(item.name))
             case "table":
-                return transfer.outcome(item, self._export_table(item.name))
+                try:
+                    return transfer.outcome(item, self._export_table(item.name))
+                except _HandedBackError:
+                    return transfer.outcome(item, "skipped", _HANDED_BACK)
             case "view":
                 try:
                     return transfer.outcome(item, self._export_view(item.name))
@@ -185,6 +194,8 @@ class Exporter:
         except LakepactError as error:
             if error.status == 409 and self._load_table(name)["metadata-location"] != location:
                 return None
+            if error.body.get("type") == UnsupportedError.kind:
+                raise _HandedBackError from None
             if not 400 <= error.status < 500:  # it may have been unregistered
                 raise
             if violations := error.body.get("violations"):

@@ -109,6 +109,13 @@ def test_while_the_upstream_is_down_nothing_is_dropped_and_tables_that_were_take
     gateway.create("stock.new")
 
 
+def test_an_upstream_that_has_been_shut_down_after_the_last_takeover_can_be_disconnected(gateway):
+    ok(gateway.manage("POST", "gateway/take-over", {"namespace": "sales", "force": True}))
+    gateway.proxy.stop()
+    configure(gateway, type=None)
+    assert amounts(gateway) == [1.0]
+
+
 def test_an_upstream_that_hangs_holds_up_no_other_warehouse(gateway, idle_server):
     create(idle_server, 5.0)
     gateway.proxy.flowing.clear()

@@ -90,8 +90,11 @@ def test_a_table_that_is_exported_back_to_its_upstream_has_no_commit_announced_t
     endpoints = ok(gateway.http.get("/catalog/v1/config", params={"warehouse": "front"}))["endpoints"]
     assert any(endpoint.endswith("/unregister") for endpoint in endpoints)
     target = [f"--property={name}={value}" for name, value in upstream.properties.items()]
-    assert gateway.cli("export", "upstream", *target, "--unregister", "-w", "front").status == 0
+    export = ("export", "upstream", *target, "--unregister", "-w", "front")
+    assert gateway.cli(*export).status == 0
     assert poll(gateway)["mirrored"] == 1
+    again = gateway.cli(*export)
+    assert (again.status, "nothing to hand over" in again.out + again.err) == (0, True)
     assert [verb for verb, _ in commits(gateway)] == ["created", "updated", "updated", "dropped", "created"]
     assert amounts(gateway) == [1.0, 2.0]
 

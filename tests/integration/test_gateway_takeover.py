@@ -125,7 +125,22 @@ def test_a_table_that_no_poll_has_found_keeps_the_upstream_connected(gateway, up
     disconnect = ("warehouse", "update", "front", "-o", "upstream.type=")
     assert "still owns 1" in gateway.cli(*disconnect).err
     ok(take_over(gateway, force=True))
+    upstream.direct.create_table(NAME, SCHEMA)  # by a job that nobody has told
+    assert f"not empty. {NAME}: Lakepact has a table or a view" in gateway.cli(*disconnect).err
+    upstream.direct.drop_table(NAME)
     assert gateway.cli(*disconnect).status == 0
+
+
+def test_no_snapshot_expires_while_its_files_could_not_be_deleted(gateway, upstream):
+    table = create(gateway, 1.0)
+    table.overwrite(orders(2.0))
+    ok(take_over(gateway))
+    upstream.direct.register_table("sales.copy", table.metadata_location)
+    gateway.clock.ahead += 10 * 86400
+    task = ok(gateway.manage("POST", f"tables/{NAME}/maintenance", {"task": "expire"}))
+    run_workers(gateway)
+    assert "same location" in gateway.manage("GET", f"tables/{NAME}/maintenance/{task['id']}").text
+    assert table.refresh().metadata.snapshots == upstream.direct.load_table("sales.copy").metadata.snapshots
 
 
 @pytest.mark.parametrize("flags", [[], ["--dry-run"]])

@@ -11,7 +11,7 @@ from pydantic import Field
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.commit.gateway import bypasses, shared_files
-from lakepact_catalog.commit.gateway.polling import Poll, PollProblem
+from lakepact_catalog.commit.gateway.polling import Poll, PollProblem, describe_problems
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.commit.locks import TableLocks
 from lakepact_catalog.model import identifiers, privileges
@@ -34,7 +34,7 @@ QUIET_SECONDS = (
     durations.DAY
 )  # a table that has had a direct write since then is probably still written that way
 _NOT_COMMITS = ("discovered", "pinned")
-_SHARED = "Another table of the upstream catalog is in its location. See: lakepact gateway status"
+_SHARED = "Another table of the upstream catalog is in its location. To look again: lakepact gateway poll"
 
 
 class DirectWrites(ResponseModel):
@@ -238,7 +238,7 @@ class GatewayService:
         ]
         if problems:
             raise ConflictError(
-                f"{format_name(name)} was not taken over. {_describe(problems)}", "TakeOverException"
+                f"{format_name(name)} was not taken over. {describe_problems(problems)}", "TakeOverException"
             )
         return name, records
 
@@ -277,10 +277,6 @@ def _direct_writes(counts: CommitCounts, is_held: bool) -> DirectWrites:
         last_direct_at=_time(counts.last_direct_at),
         held=is_held,
     )
-
-
-def _describe(problems: list[PollProblem]) -> str:
-    return " ".join(f"{problem.name}: {problem.message}" for problem in problems[:10])
 
 
 def _time(seconds: float | None) -> datetime | None:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from sqlalchemy import Connection
 
 from lakepact_catalog.auth.access_control import AccessControl
-from lakepact_catalog.commit.gateway.polling import Poll
+from lakepact_catalog.commit.gateway.polling import Poll, describe_problems
 from lakepact_catalog.commit.gateway.reconciler import Reconciler
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.records import Warehouse
@@ -90,11 +90,18 @@ def check_same_catalog(database: Database, links: UpstreamLinks, old: Warehouse,
 
 
 def find_remaining(reconciler: Reconciler, old: Warehouse, new: Warehouse) -> None:
-    """Mirrors the upstream's new tables before it is disconnected. One that has been shut down is taken as empty."""
-    if old.upstream and not new.upstream:
-        with suppress(UnavailableError):
-            reconciler.links.of(old).check_responsive()
-            Poll(reconciler, old).below(())
+    """Mirrors the upstream's new tables before it is disconnected, and refuses if there is one that cannot be.
+
+    An upstream that has been shut down is taken as empty.
+    """
+    if new.upstream or not old.upstream:
+        return
+    poll = Poll(reconciler, old)
+    with suppress(UnavailableError):
+        reconciler.links.of(old).check_responsive()
+        poll.below(())
+    if poll.problems:
+        raise ConflictError(f"The upstream catalog is not empty. {describe_problems(poll.problems)}")
 
 
 def check_may_detach(connection: Connection, old: Warehouse, new: Warehouse) -> None:

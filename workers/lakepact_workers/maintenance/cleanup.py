@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from urllib.parse import unquote
 
-from lakepact_catalog.commit.gateway import shared_files
 from lakepact_catalog.model import table_ids
 from lakepact_catalog.store import dropped_tables, gc_leases, reservations, tables
 from lakepact_common.iterables import chunks
@@ -34,6 +33,11 @@ def check_gc_enabled(table: Table) -> None:
         raise Skipped("The table has gc.enabled=false, so other tables may share its files.")
 
 
+def check_not_shared(context: MaintenanceContext) -> None:
+    if context.shares_location:
+        raise Skipped("A table of the upstream catalog is in the same location. See: lakepact gateway status")
+
+
 @contextmanager
 def gc_lease(context: MaintenanceContext) -> Iterator[tuple[MaintenanceContext, DeleteFiles]]:
     """Holds the table's GC lease, so that no restore can bring old files back into use.
@@ -41,8 +45,7 @@ def gc_lease(context: MaintenanceContext) -> Iterator[tuple[MaintenanceContext, 
     Yields a context with the table as it is once the lease is held, and a function that deletes files. A dry run
     takes no lease, and its function only counts.
     """
-    if shared_files.exist(context.pipeline.gateway.reconciler, context.warehouse, context.record):
-        raise Skipped("A table of the upstream catalog is in the same location. See: lakepact gateway status")
+    check_not_shared(context)
     if context.dry_run:
         check_gc_enabled(context.table)
         yield context, lambda paths: sum(1 for _ in paths)

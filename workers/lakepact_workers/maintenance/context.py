@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from lakepact_catalog.commit.gateway import shared_files
 from lakepact_catalog.commit.operations import InternalUpdate
 from lakepact_catalog.commit.pending import CommitResult
 from lakepact_catalog.commit.pipeline import CommitPipeline
@@ -55,6 +56,10 @@ class MaintenanceContext:
     def locations(self) -> set[str]:
         with self.log.database.read() as connection:
             return reservations.held_by(connection, self.record.id)
+
+    @lazy
+    def shares_location(self) -> bool:
+        return shared_files.exist(self.pipeline.gateway.reconciler, self.warehouse, self.record)
 
     @lazy
     def files(self) -> Any:

@@ -120,6 +120,7 @@ def _expire(context: MaintenanceContext, expired_ids: set[int]) -> Report:
     before = context.table
     if not expired_ids:
         return {"snapshots": 0, "files": 0}
+    cleanup.check_not_shared(context)  # first, because no later run knows the files of these snapshots
     if context.dry_run:
         remaining = [snapshot for snapshot in before.snapshots if snapshot["snapshot-id"] not in expired_ids]
         after = Table(before.metadata | {"snapshots": remaining})

@@ -31,6 +31,10 @@ _OVERLAPS = (
     "Its location overlaps that of another table, or of one that was dropped and not yet purged. "
     "Its data may not be checked, and Lakepact deletes no file there."
 )
+_SHADOWED = (
+    "Lakepact has a table or a view of its own under this name, and serves that one. "
+    "Drop or rename the upstream's, without a purge."
+)
 
 T = TypeVar("T")
 
@@ -43,6 +47,10 @@ class PollStoppedError(Exception):
 class PollProblem:
     name: str
     message: str
+
+
+def describe_problems(problems: list[PollProblem]) -> str:
+    return " ".join(f"{problem.name}: {problem.message}" for problem in problems[:10])
 
 
 @dataclass(frozen=True, slots=True)
@@ -191,9 +199,7 @@ class Poll:
                 taken |= {key for key, record in records.items() if not mirrors.lookup(connection, record.id)}
         for pointer in pointers:
             if identifiers.key(pointer.name) in taken:
-                self._report(
-                    pointer.name, "Lakepact has a table of its own under this name, and serves that one."
-                )
+                self._report(pointer.name, _SHADOWED)
         return [pointer for pointer in pointers if identifiers.key(pointer.name) not in taken]
 
     def _follow_all(
