@@ -315,9 +315,8 @@ class ContractService:
         for _ in range(ATTEMPTS):
             stored = self.authorize(caller, warehouse, transition)
             assert stored is not None
-            with suppress(
-                CatalogError
-            ):  # a table that cannot be followed must not keep its contract from ending
+            # A table that cannot be followed must not keep its contract from ending.
+            with suppress(CatalogError):
                 self._catch_up(caller, warehouse, contracts.governed_tables(stored.state))
             seen_version = None if caller.principal.unrestricted else stored.version
             with suppress(ConcurrentModificationError):
