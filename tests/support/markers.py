@@ -10,6 +10,7 @@ from tests.support import services
 
 SERVICES = {
     "actionlint": "actionlint",
+    "airflow": "Airflow",
     "azurite": "Azurite",
     "browser": "Chromium and axe-core",
     "compose": "Docker Compose",
