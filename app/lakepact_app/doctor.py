@@ -88,7 +88,8 @@ def _check_database(database: Database) -> str:
         raise ConfigurationError(
             f"This clock is {skew:+.0f} s from the database's. Leases and deadlines need them in step."
         )
-    return "PostgreSQL, up to date, durable, and in step with this clock"
+    route = " through a pooler" if database.is_pooled() else ""
+    return f"PostgreSQL{route}, up to date, durable, and in step with this clock"
 
 
 def _check_secret_key(container: Container) -> str:

@@ -26,6 +26,7 @@ SERVICES = {
     "nats": "NATS",
     "oidc": "an OpenID provider",
     "openfga": "OpenFGA",
+    "pgbouncer": "PgBouncer",
     "pipelines": "dbt, dlt, Polars and Daft",
     "postgres": "PostgreSQL",
     "trino": "Trino",

@@ -173,6 +173,39 @@ class Postgres(Program):
         return self.url(name)
 
 
+class PgBouncer(Program):
+    """PgBouncer in transaction mode. It takes its server connections in turn, so no client keeps a session."""
+
+    marker = "pgbouncer"
+
+    def __init__(self, postgres, **settings):
+        found = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+        program = needed(found, "PgBouncer", self.marker)
+        super().__init__()
+        if os.geteuid() == 0:  # it refuses to run as root
+            self.user = "nobody"
+            shutil.chown(self.folder, self.user)
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": self.port,
+            "unix_socket_dir": "",
+            "auth_type": "any",
+            "pool_mode": "transaction",
+            "default_pool_size": 4,
+            "max_client_conn": 500,
+            "server_round_robin": 1,
+            **settings,
+        }
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={postgres.port} user=postgres\n"
+            "[pgbouncer]\n" + "".join(f"{key} = {value}\n" for key, value in settings.items())
+        )
+        self.command = [program, "pgbouncer.ini"]
+
+    def in_front_of(self, url):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{url.rpartition('/')[2]}"
+
+
 class Nats(Program):
     marker = "nats"
 

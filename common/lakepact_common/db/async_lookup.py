@@ -6,11 +6,14 @@ on a pooled connection, as the median of 15 alternating rounds of 1,000 sequenti
 """
 
 import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import OperationalError
 
+from lakepact_common.db import postgres
 from lakepact_common.db.engine import Database
 from lakepact_common.db.statements import Statement
 
@@ -18,6 +21,12 @@ if TYPE_CHECKING:
     from psycopg.pq.abc import PGconn, PGresult
 
 CONNECTIONS = 4  # to PostgreSQL, in addition to the pool's
+
+
+@dataclass(slots=True)
+class _Link:
+    connection: Any
+    is_prepared: bool | None = None  # None until its first use
 
 
 class AsyncLookup:
@@ -31,7 +40,7 @@ class AsyncLookup:
         self._statement = statement
         self._slots = asyncio.Semaphore(CONNECTIONS)
         self._sqlite: Connection | None = None
-        self._idle: list[Any] = []
+        self._idle: list[_Link] = []
 
     async def first(self, values: dict[str, str]) -> Any:
         if self._database.is_sqlite:  # SQLite's readers never block
@@ -50,28 +59,48 @@ class AsyncLookup:
 
     def close(self) -> None:
         while self._idle:
-            self._idle.pop().pgconn.finish()
+            self._idle.pop().connection.pgconn.finish()
         if self._sqlite:
             self._sqlite.close()
             self._sqlite = None
 
     async def _execute(self, values: dict[str, str]) -> "PGresult":
-        is_new = not self._idle
+        if self._idle:
+            # An idle time-out may have closed it. The query only reads, so it can be sent again.
+            with suppress(self._database.engine.dialect.loaded_dbapi.OperationalError):
+                return await self._execute_on(self._idle.pop(), values)
+        return await self._execute_on(_Link(await self._database.connect_async()), values)
+
+    async def _execute_on(self, link: _Link, values: dict[str, str]) -> "PGresult":
         names = sorted(values)
-        connection = await self._database.connect_async() if is_new else self._idle.pop()
-        pgconn = connection.pgconn
+        parameters = [values[name].encode() for name in names]
+        pgconn = link.connection.pgconn
         try:
-            if is_new:
-                numbered = self._statement.for_postgres % {name: f"${n}" for n, name in enumerate(names, 1)}
-                pgconn.send_prepare(b"lookup", numbered.encode())
-                await _read_result(pgconn)
-            pgconn.send_query_prepared(b"lookup", [values[name].encode() for name in names])
+            if link.is_prepared is None:
+                link.is_prepared = await self._prepare(link.connection, names)
+            if link.is_prepared:
+                pgconn.send_query_prepared(b"lookup", parameters)
+            else:
+                pgconn.send_query_params(self._numbered(names), parameters)
             result = await _read_result(pgconn)
         except BaseException:
             pgconn.finish()
             raise
-        self._idle.append(connection)
+        self._idle.append(link)
         return result
+
+    async def _prepare(self, connection: Any, names: list[str]) -> bool:
+        """Returns False behind a pooler, where the statement cannot be prepared."""
+        pgconn = connection.pgconn
+        pgconn.send_query(postgres.BACKEND_PID.encode())
+        if postgres.is_pooled(connection, int((await _read_result(pgconn)).get_value(0, 0) or 0)):
+            return False
+        pgconn.send_prepare(b"lookup", self._numbered(names))
+        await _read_result(pgconn)
+        return True
+
+    def _numbered(self, names: list[str]) -> bytes:
+        return (self._statement.for_postgres % {name: f"${n}" for n, name in enumerate(names, 1)}).encode()
 
 
 async def _read_result(pgconn: "PGconn") -> "PGresult":

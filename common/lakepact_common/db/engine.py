@@ -2,10 +2,10 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import orjson
 from sqlalchemy import (
@@ -26,6 +26,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import ArgumentError, InterfaceError, OperationalError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 
+from lakepact_common.db import postgres
 from lakepact_common.db.statements import Statement
 from lakepact_common.errors import ConfigurationError
 from lakepact_common.extras import require_extra
@@ -44,6 +45,7 @@ Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite auto-increments 
 
 DB_UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeout)
 
+_ANSWER_SECONDS = 3
 # An unreachable database must give an error within seconds. The kernel's default timeouts take minutes.
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
@@ -87,9 +89,11 @@ class Database:
         self._begin = Statement("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
         # SQLite writers that race on the busy timeout sleep for far too long, so they queue here.
         self._write_lock: AbstractContextManager[Any] = threading.Lock() if self.is_sqlite else nullcontext()
-        if self.is_sqlite:
-            event.listen(self.engine, "connect", _configure_sqlite)
-            event.listen(self._reserve, "connect", _configure_sqlite)
+        for engine in (self.engine, self._reserve):
+            if self.is_sqlite:
+                event.listen(engine, "connect", _configure_sqlite)
+            else:
+                postgres.watch_connections(engine)
 
     def queue_writers_on(self, file: Path) -> None:
         """On SQLite, extends the queue of writers to all processes that name this file. Call it before any writes."""
@@ -113,6 +117,11 @@ class Database:
             yield connection
             connection.commit()
 
+    def is_pooled(self) -> bool:
+        """Returns True if PostgreSQL is reached through a pooler, such as PgBouncer."""
+        with self.read() as connection:
+            return bool(connection.info.get("is_pooled"))
+
     async def connect_async(self) -> Any:
         """Opens an asynchronous connection to PostgreSQL, outside the pool."""
         import psycopg
@@ -121,7 +130,7 @@ class Database:
         return await psycopg.AsyncConnection.connect(**settings, autocommit=True)
 
     def is_responsive(self) -> bool:
-        """Returns False if connecting times out. It uses a new connection, because only connecting has a timeout.
+        """Returns False if a new connection, or a query on it, times out. A pooler connects without PostgreSQL.
 
         Any other error reaches the waiting request by itself, and so counts as a response.
         """
@@ -136,11 +145,10 @@ class Database:
         with suppress(psycopg.Error):  # no host name resolves
             for attempt in conninfo_attempts(settings):
                 try:
-                    self.engine.dialect.connect(**attempt).close()
+                    with closing(self.engine.dialect.connect(**attempt)) as connection:
+                        return postgres.answers(cast(Any, connection), _ANSWER_SECONDS)
                 except psycopg.Error as error:
                     timed_out |= isinstance(error, psycopg.errors.ConnectionTimeout)
-                else:
-                    return True
         return not timed_out
 
     def close(self) -> None:

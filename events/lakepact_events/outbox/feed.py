@@ -17,9 +17,12 @@ from lakepact_events.outbox.log import CHANNEL, EventLog, LogRecord
 # Each commit wakes the feed. Polling only covers a commit whose server died before it could do so.
 POLL_SECONDS = 1.0
 SIBLING_POLL_SECONDS = 0.05  # SQLite cannot tell one process of another's commits
+POOLED_POLL_SECONDS = 0.1  # nor can PostgreSQL through a pooler, where LISTEN does not work
 BATCHING_SECONDS = 0.1  # with no reader waiting here, a stream of commits is announced in batches
 MAX_SCANNED = 50_000  # events that one request scans for a match
 
+# A listener is idle by nature. The setting is new in PostgreSQL 14.
+_NO_IDLE_TIMEOUT = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"
 
 VisibilityFilter = Callable[[list[dict[str, Any]]], list[bool]]  # which of these events a reader may see
 
@@ -145,7 +148,11 @@ class Feed:
             await wait_for_signal(self._reader_arrived, BATCHING_SECONDS)
 
     async def _listen(self) -> None:
+        if await asyncio.to_thread(self.log.database.is_pooled):
+            self._poll_seconds = POOLED_POLL_SECONDS
+            await asyncio.Future()  # there is nothing to listen to
         async with await self.log.database.connect_async() as connection:
+            await connection.execute(_NO_IDLE_TIMEOUT)
             await connection.execute(f"LISTEN {CHANNEL}")
             async for notification in connection.notifies():
                 self._advance_head(int(notification.payload))
