@@ -49,6 +49,7 @@ resources = Table(
     Column("warehouse_id", Key, ForeignKey("warehouses.id"), nullable=False),
     Column("kind", Text, nullable=False),
     Column("key", Key, nullable=False),
+    Column("failure", Text),  # why the last attempt at a delivery failed, if it did
     UniqueConstraint("warehouse_id", "kind", "key"),
 )
 
@@ -64,6 +65,7 @@ class StoredResource:
     state: Json
     created_at: float
     holder: str
+    failure: str | None
 
     def decrypt_destination(self, cipher: SecretCipher) -> Destination | None:
         return Destination.model_validate_json(cipher.decrypt(self.destination)) if self.destination else None
