@@ -8,11 +8,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 import httpx
 import orjson
 
+from lakepact_catalog.auth import openfga_ids
+from lakepact_catalog.auth.openfga_ids import object_id, user_id
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import (
     GRANTABLE,
@@ -112,6 +114,7 @@ class OpenFgaClient:
         relation = privilege if privilege == "member" else f"can_{privilege}"
         allowed = set()
         checks = []
+        identities = _identities(principal)
         # The model has no table within a table, so a derived table and its source are each asked about.
         asked = [
             (index, ancestor)
@@ -120,17 +123,17 @@ class OpenFgaClient:
             if ancestor is target or ancestor.kind == "table"
         ]
         for number, (index, target) in enumerate(asked):
-            target_object = _object(target)
+            target_object = object_id(target)
             within = [
-                {"user": _object(container), "relation": "within", "object": target_object}
+                {"user": object_id(container), "relation": "within", "object": target_object}
                 for container in target.ancestors()
                 if container is not target and container.kind != "table"
             ]
-            for part, groups in enumerate(_memberships(principal)):
+            for part, (user, groups) in enumerate(identities):
                 checks.append(
                     {
                         "tuple_key": {
-                            "user": _user(principal.subject),
+                            "user": user,
                             "relation": relation,
                             "object": target_object,
                         },
@@ -149,8 +152,8 @@ class OpenFgaClient:
     def granted_ids(self, principal: Principal, kind: SecurableKind) -> set[str]:
         request = {"type": kind, "relation": "member" if kind == "role" else "can_describe", **_NO_CACHE}
         ids = set()
-        for groups in _memberships(principal):
-            context = {"user": _user(principal.subject), "contextual_tuples": {"tuple_keys": groups}}
+        for user, groups in _identities(principal):
+            context = {"user": user, "contextual_tuples": {"tuple_keys": groups}}
             response = self._post("streamed-list-objects", **request, **context)
             for line in map(orjson.loads, response.iter_lines()):
                 if "result" not in line:
@@ -163,6 +166,9 @@ class OpenFgaClient:
 
     def validate(self, grant: Grant) -> None:
         """Raises if the model would refuse the grant. OpenFGA checks a contextual tuple as it checks a write."""
+        openfga_ids.require_storable(grant.subject)
+        if grant.target.kind == "role":
+            openfga_ids.require_storable(grant.target.key)
         self._post("check", tuple_key=_tuple(grant), contextual_tuples={"tuple_keys": [_tuple(grant)]})
 
     def write(self, grant: Grant) -> None:
@@ -173,7 +179,9 @@ class OpenFgaClient:
             self._post("write", deletes={"tuple_keys": list(map(_tuple, batch)), "on_missing": "ignore"})
 
     def _read(self, target: Securable) -> Iterator[Grant]:
-        request = {"tuple_key": {"object": _object(target)}, "page_size": 100, **_NO_CACHE}
+        if target.kind == "role":
+            openfga_ids.require_storable(target.key)
+        request = {"tuple_key": {"object": object_id(target)}, "page_size": 100, **_NO_CACHE}
         page: Json = {}
         while page.get("continuation_token") != "":
             token = page.get("continuation_token", "")
@@ -181,7 +189,9 @@ class OpenFgaClient:
                 "POST", f"{self._store[0]}/read", {**request, "continuation_token": token}
             ).json()
             for key in (stored["key"] for stored in page["tuples"]):
-                if key["relation"] in GRANTABLE[target.kind]:
+                if key["relation"] in GRANTABLE[target.kind] and not openfga_ids.is_oversized_role(
+                    key["user"]
+                ):
                     yield Grant(unquote(key["user"].removesuffix("#member")), key["relation"], target)
 
     @lazy
@@ -226,22 +236,25 @@ def _is_invalid_tuple(error: httpx.HTTPError) -> bool:
     return False
 
 
-def _object(target: Securable) -> str:
-    return f"{target.kind}:{quote(target.id, safe='@/')}"
-
-
-def _user(subject: str) -> str:
-    kind, _, name = subject.partition(":")
-    return f"{kind}:{quote(name, safe='@/')}{'#member' if kind in ('group', 'role') else ''}"
-
-
 def _tuple(grant: Grant) -> Json:
-    return {"user": _user(grant.subject), "relation": grant.privilege, "object": _object(grant.target)}
+    return {"user": user_id(grant.subject), "relation": grant.privilege, "object": object_id(grant.target)}
 
 
-def _memberships(principal: Principal) -> list[list[Json]]:
-    """Returns the principal's groups as contextual tuples, in at least one batch."""
-    user = _user(principal.subject)
-    groups = (_user(subject).removesuffix("#member") for subject in principal.subjects[1:])
-    tuples = [{"user": user, "relation": "member", "object": group} for group in groups]
-    return list(chunks(tuples, _GROUPS_PER_CHECK)) or [[]]
+def _identities(principal: Principal) -> list[tuple[str, list[Json]]]:
+    """Returns each `user` to ask about, with its memberships as contextual tuples. Any one of them may be allowed.
+
+    An object's id must be shorter than a user's, so a group with a long name is asked about as a user. A group that
+    is too long even for that can have no grant.
+    """
+    openfga_ids.require_storable(principal.subject)
+    user = user_id(principal.subject)
+    memberships = []
+    long_groups = []
+    for members in map(user_id, filter(openfga_ids.is_storable, principal.subjects[1:])):
+        group = members.removesuffix("#member")
+        if openfga_ids.fits_object(group):
+            memberships.append({"user": user, "relation": "member", "object": group})
+        else:
+            long_groups.append(members)
+    batches = list(chunks(memberships, _GROUPS_PER_CHECK)) or [[]]
+    return [(user, batch) for batch in batches] + [(members, []) for members in long_groups]
