@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from lakepact_catalog.auth.oidc import IssuerSettings
+from lakepact_catalog.auth.issuer_settings import IssuerSettings
 from lakepact_common import durations
 from lakepact_common.errors import ConfigurationError
 from lakepact_workers.resources.specs import seconds, signing_key

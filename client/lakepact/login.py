@@ -37,11 +37,29 @@ class Login:
             self._renew()
         return self._session.get("access_token")
 
-    def by_device(self, issuer: str, client_id: str, scope: str, show: Callable[[str], None]) -> None:
+    def by_device(
+        self,
+        issuer: str,
+        client_id: str,
+        scope: str,
+        show: Callable[[str], None],
+        *,
+        audience: str | None = None,
+        client_secret: str | None = None,
+        use_id_token: bool = False,
+    ) -> None:
         """Logs in with the device flow and saves the login. `show` prints the instructions for the user."""
         device_endpoint, token_endpoint = oauth.discover_device_flow(issuer)
-        tokens = oauth.run_device_flow(device_endpoint, token_endpoint, client_id, scope, show)
-        self._keep({"endpoint": token_endpoint, "client_id": client_id, **tokens})
+        tokens = oauth.run_device_flow(
+            device_endpoint, token_endpoint, client_id, scope, show, audience=audience, secret=client_secret
+        )
+        session = {
+            "endpoint": token_endpoint,
+            "client_id": client_id,
+            "client_secret": client_secret,
+            "use_id_token": use_id_token,
+        }
+        self._keep(session, tokens)
 
     def forget(self) -> None:
         self._file.unlink(missing_ok=True)
@@ -60,15 +78,22 @@ class Login:
             )
         elif "refresh_token" in session:
             try:
-                tokens = oauth.refresh(session["endpoint"], session["client_id"], session["refresh_token"])
+                tokens = oauth.refresh(
+                    session["endpoint"],
+                    session["client_id"],
+                    session["refresh_token"],
+                    session.get("client_secret"),
+                )
             except oauth.TokenDeniedError:
                 raise LakepactError("Your login has expired. Run: lakepact login", 401) from None
-            self._keep(session | tokens)
+            self._keep(session, tokens)
 
-    def _keep(self, session: dict[str, Any]) -> None:
-        self._session = session
+    def _keep(self, session: dict[str, Any], tokens: dict[str, Any]) -> None:
+        if session.get("use_id_token"):
+            tokens = oauth.with_id_token_as_bearer(tokens)
+        self._session = session | tokens
         self._file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         # Only its owner can read a temporary file.
         with tempfile.NamedTemporaryFile("w", dir=self._file.parent, delete=False) as temporary:
-            json.dump(session, temporary)
+            json.dump(self._session, temporary)
         Path(temporary.name).replace(self._file)

@@ -42,7 +42,16 @@ def login() -> None:
         raise Failure(
             "None of this server's issuers has a device_client_id. Set LAKEPACT_CREDENTIAL to ID:SECRET."
         )
-    client.login.by_device(settings["issuer"], settings["client_id"], settings["scope"], echo)
+    client.login.by_device(
+        settings["issuer"],
+        settings["client_id"],
+        settings["scope"],
+        echo,
+        # An older server does not send these.
+        audience=settings.get("audience"),
+        client_secret=settings.get("client_secret"),
+        use_id_token=settings.get("use_id_token", False),
+    )
     return echo(f"You are {client.call('GET', 'whoami')['subject']}.")
 
 

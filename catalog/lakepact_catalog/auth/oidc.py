@@ -3,21 +3,20 @@
 import ssl
 import threading
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any
 
 import httpx
 from joserfc import jwt
-from joserfc.errors import JoseError
+from joserfc.errors import BadSignatureError, InvalidKeyIdError, JoseError, UnsupportedAlgorithmError
 from joserfc.jwk import KeySet
-from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator
+from joserfc.jws import JWSRegistry
 
+from lakepact_catalog.auth.group_overage import GraphGroups, has_overage
+from lakepact_catalog.auth.issuer_settings import IssuerSettings
 from lakepact_catalog.model.principals import MAX_NAME, Principal
 from lakepact_common.errors import UnauthenticatedError, UnavailableError
 from lakepact_common.json_types import Json
 from lakepact_common.lazy import lazy
-from lakepact_common.net import is_loopback
 
 if TYPE_CHECKING:
     from authlib.integrations.httpx_client import OAuth2Client
@@ -28,35 +27,14 @@ KEY_CACHE_SECONDS = 300  # how long a key that the issuer has withdrawn may stil
 KEY_OUTAGE_SECONDS = 3600  # how long cached keys are used while the issuer is down
 REFETCH_SECONDS = 2.0  # the minimum interval between fetches of the keys
 MAX_GROUPS = 1000
+MAX_TOKEN_LENGTH = 64_000  # has room for that many of Entra's group ids
 
-Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 
+class _Registry(JWSRegistry):
+    """A header may carry a whole chain of certificates, so only the token as a whole has a limit."""
 
-class IssuerSettings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-
-    url: str
-    audience: str = Field(min_length=1)
-    kind: Literal["oidc", "kubernetes"] = "oidc"
-    prefix: str = Field("", pattern="^[A-Za-z0-9_-]{0,30}$")
-    user_claim: str = "sub"
-    groups_claim: str = "groups"
-    algorithms: tuple[Algorithm, ...] = ("RS256", "ES256")
-    client_id: str = ""
-    client_secret: SecretStr = SecretStr("")
-    device_client_id: str = ""
-    scope: str = "openid profile email offline_access"
-    introspect: bool = False
-    ca_file: Path | None = None
-    token_file: Path | None = None
-
-    @field_validator("url")
-    @classmethod
-    def _require_https(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))):
-            raise ValueError("an issuer's url must start with https://")
-        return url
+    max_header_length = MAX_TOKEN_LENGTH
+    max_signature_length = MAX_TOKEN_LENGTH
 
 
 class Issuer:
@@ -65,6 +43,11 @@ class Issuer:
         self._lock = threading.Lock()
         self._keys: KeySet | None = None
         self._keys_fetched_at = self._fetch_tried_at = float("-inf")
+        # RFC 7515, section 4: a header field that is not understood is ignored, unless `crit` names it.
+        self._registry = _Registry(algorithms=settings.algorithms, strict_check_header=False)
+        self._graph = (
+            GraphGroups(settings.graph_url, self.call, self._app_token) if settings.graph_url else None
+        )
 
     @lazy
     def discovery(self) -> Json:
@@ -83,13 +66,20 @@ class Issuer:
     def verify(self, token: str, key_id: Any, now: float, audience: str = "") -> Json:
         """Verifies a JWT from this issuer, and returns its claims."""
         try:
-            claims = jwt.decode(
-                token, self._key_set(key_id), algorithms=list(self.settings.algorithms)
-            ).claims
-        except (JoseError, ValueError, TypeError, KeyError):
+            claims = jwt.decode(token, self._key_set(key_id), registry=self._registry).claims
+        except BadSignatureError:
+            raise UnauthenticatedError("The token's signature is not its issuer's") from None
+        except InvalidKeyIdError:
             raise UnauthenticatedError(
-                "The token's signature or algorithm is not one of its issuer's"
+                "The token's signature is by a key that its issuer does not publish"
             ) from None
+        except UnsupportedAlgorithmError:
+            accepted = ", ".join(self.settings.algorithms)
+            raise UnauthenticatedError(f"The token's algorithm is not one of {accepted}") from None
+        except JoseError as error:
+            raise UnauthenticatedError(f"The token cannot be verified ({error.error})") from None
+        except (ValueError, TypeError, KeyError):
+            raise UnauthenticatedError("The token, or its issuer's list of keys, is malformed") from None
         if claims.get("iss") != self.settings.url:
             raise UnauthenticatedError("The token is from another issuer")
         check_claims(claims, audience or self.settings.audience, now)
@@ -103,7 +93,7 @@ class Issuer:
         )
         if claims.get("active") is not True:
             raise UnauthenticatedError("The token's issuer says that it is not active")
-        claims = {"exp": now + 60, self.settings.user_claim: claims.get("client_id")} | claims
+        claims = {"exp": now + 60} | claims
         check_claims(claims, self.settings.audience, now)
         return claims
 
@@ -121,13 +111,17 @@ class Issuer:
 
     def authorization_url(self, redirect_uri: str, state: str, nonce: str, code_verifier: str) -> str:
         """Returns where a browser starts the code flow with PKCE."""
+        audience = self.settings.audience_parameter
+        parameters = {"audience": audience} if audience else {}
         with self._oauth_client(redirect_uri) as client:
             endpoint = self.endpoint("authorization_endpoint")
-            url, _ = client.create_authorization_url(endpoint, state, code_verifier, nonce=nonce)
+            url, _ = client.create_authorization_url(
+                endpoint, state, code_verifier, nonce=nonce, **parameters
+            )
         return str(url)
 
-    def redeem_code(self, code: str, redirect_uri: str, code_verifier: str) -> str:
-        """Returns the ID token for an authorization code. The token has yet to be verified."""
+    def redeem_code(self, code: str, redirect_uri: str, code_verifier: str) -> tuple[str, str]:
+        """Returns the ID token and the access token for an authorization code. Neither has been verified."""
         endpoint = self.endpoint("token_endpoint")
         try:
             with self._oauth_client(redirect_uri) as client:
@@ -139,7 +133,7 @@ class Issuer:
             raise UnavailableError(
                 f"The issuer {self.settings.url} cannot be used ({type(error).__name__})"
             ) from None
-        return str(tokens.get("id_token"))
+        return str(tokens.get("id_token")), str(tokens.get("access_token"))
 
     def _oauth_client(self, redirect_uri: str) -> "OAuth2Client":
         from authlib.integrations.httpx_client import OAuth2Client  # only the console's sign-in needs it
@@ -159,24 +153,64 @@ class Issuer:
     def principal(self, claims: Json) -> Principal:
         settings = self.settings
         name = _claim(claims, settings.user_claim)
-        groups = _claim(claims, settings.groups_claim) or []
         if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= MAX_NAME - 31):
             raise UnauthenticatedError(f"The token has no usable {settings.user_claim} claim")
         if settings.user_claim == "email" and claims.get("email_verified") in (False, "false"):
             raise UnauthenticatedError("The token's e-mail address is not verified")
-        groups = groups if isinstance(groups, list) else [groups]
+        groups = self._groups(claims)
         if len(groups) > MAX_GROUPS:
-            raise UnauthenticatedError(f"A token names at most {MAX_GROUPS} groups")
+            raise UnauthenticatedError(f"A user may be in at most {MAX_GROUPS} groups")
         prefix = f"{settings.prefix}/" if settings.prefix else ""
         usable = {
             prefix + group for group in groups if isinstance(group, str) and group and group.isprintable()
         }
         return Principal(f"user:{prefix}{name}", tuple(sorted(usable)))
 
-    def call(self, method: str, url: str, **arguments: Any) -> Json:
+    def states_groups(self, claims: Json) -> bool:
+        name = self.settings.groups_claim
+        return _claim(claims, name) is not None or has_overage(claims, name)
+
+    def merge_claims(self, id_claims: Json, access_claims: Json) -> Json:
+        """Combines the two tokens of one sign-in. The access token names the user, as it does for the API."""
+        merged = id_claims | access_claims
+        settings = self.settings
+        # A nested claim may be in only one of the tokens. `_claim` prefers the whole name as a key.
+        merged[settings.user_claim] = _claim(access_claims, settings.user_claim) or _claim(
+            id_claims, settings.user_claim
+        )
+        stated = [_claim(claims, settings.groups_claim) for claims in (id_claims, access_claims)]
+        if stated != [None, None]:
+            groups = (group for value in stated for group in _as_list(value) if isinstance(group, str))
+            merged[settings.groups_claim] = list(set(groups))
+        return merged
+
+    def _groups(self, claims: Json) -> list[Any]:
+        groups = _claim(claims, self.settings.groups_claim)
+        if groups is not None or not has_overage(claims, self.settings.groups_claim):
+            return _as_list(groups)
+        if self._graph is None:
+            raise UnauthenticatedError(
+                "The provider left the user's groups out of the token, because there are too many (group overage). "
+                "An administrator can limit the claim to the groups that are assigned to the application, "
+                "or set the issuer's graph_url"
+            )
+        return self._graph.of(claims)
+
+    def _app_token(self, scope: str) -> str:
+        form = {
+            "grant_type": "client_credentials",
+            "client_id": self.settings.client_id,
+            "client_secret": self.settings.client_secret.get_secret_value(),
+            "scope": scope,
+        }
+        return str(self.call("POST", self.endpoint("token_endpoint"), data=form).get("access_token"))
+
+    def call(self, method: str, url: str, service: str = "", bearer: str = "", **arguments: Any) -> Json:
+        """Calls the issuer, or another `service` that belongs to it."""
         file = self.settings.token_file
         try:
-            headers = {"authorization": f"Bearer {file.read_text().strip()}"} if file else {}
+            bearer = bearer or (file.read_text().strip() if file else "")
+            headers = {"authorization": f"Bearer {bearer}"} if bearer else {}
             answer = self._http.request(method, url, headers=headers, **arguments).raise_for_status().json()
             return dict(answer)
         except (httpx.HTTPError, OSError, ValueError, TypeError) as error:
@@ -185,7 +219,8 @@ class Issuer:
                 if isinstance(error, httpx.HTTPStatusError)
                 else type(error).__name__
             )
-            raise UnavailableError(f"The issuer {self.settings.url} cannot be used ({reason})") from None
+            service = service or f"The issuer {self.settings.url}"
+            raise UnavailableError(f"{service} cannot be used ({reason})") from None
 
     @lazy
     def _tls(self) -> ssl.SSLContext | bool:
@@ -229,6 +264,12 @@ def check_claims(claims: Json, audience: str, now: float) -> None:
             validate_claim(value)
         except JoseError:
             raise UnauthenticatedError(message) from None
+
+
+def _as_list(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def _claim(claims: Json, name: str) -> Any:

@@ -14,7 +14,8 @@ from joserfc.errors import JoseError
 from joserfc.jwk import OctKey
 
 from lakepact_catalog.auth.access_control import ALLOW_CACHE_SECONDS, AccessControl
-from lakepact_catalog.auth.oidc import Issuer, IssuerSettings, check_claims
+from lakepact_catalog.auth.issuer_settings import IssuerSettings
+from lakepact_catalog.auth.oidc import MAX_TOKEN_LENGTH, Issuer, check_claims
 from lakepact_catalog.model import principals
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import SERVER
@@ -26,7 +27,6 @@ from lakepact_events.outbox.log import EventLog
 
 CATALOG_ISSUER = "lakepact"  # the issuer and the audience of the catalog's own tokens
 LIFETIME_SECONDS = 3600
-MAX_TOKEN_LENGTH = 32_000
 RECHECK_SECONDS = 30  # how long an external token is cached, since its issuer may revoke it
 
 
@@ -61,8 +61,10 @@ class TokenAuthority:
         self.issuers = list(map(Issuer, issuers))
         self._keys = [OctKey.import_key(key) for key in cipher.derive_keys("tokens")]
         self._lock = threading.Lock()
-        self._verified: LRUCache[str, tuple[float, VerifiedToken]] = LRUCache(8 << 20, lambda _: 2000)
-        self._recorded: LRUCache[str, tuple[float, Principal]] = LRUCache(10_000)
+        self._verified: LRUCache[str, tuple[float, VerifiedToken]] = LRUCache(
+            8 << 20, lambda entry: 2000 + 150 * len(entry[1].principal.groups)
+        )
+        self._recorded: LRUCache[str, tuple[float, tuple[Principal, bool]]] = LRUCache(10_000)
 
     def cached(self, token: str) -> VerifiedToken | None:
         """Returns the result of a recent verification, without any I/O."""
@@ -75,7 +77,9 @@ class TokenAuthority:
     def verify(self, token: str) -> VerifiedToken:
         if verified := self.cached(token):
             return verified
-        if len(token) > MAX_TOKEN_LENGTH or not token.isascii():
+        if len(token) > MAX_TOKEN_LENGTH:
+            raise UnauthenticatedError(f"A bearer token has at most {MAX_TOKEN_LENGTH} characters")
+        if not token.isascii():
             raise UnauthenticatedError("That is not a bearer token")
         started = time.monotonic()
         (header, claims) = unverified_parts(token)
@@ -89,7 +93,27 @@ class TokenAuthority:
             self._verified[token] = (started + cache_seconds, verified)
         return verified
 
-    def from_claims(self, issuer: Issuer, claims: Json) -> VerifiedToken:
+    def from_sign_in(self, issuer: Issuer, id_claims: Json, access_token: str) -> VerifiedToken:
+        """Builds the token for a browser's sign-in, given the claims of its verified ID token.
+
+        Okta and Entra give one user a different `sub` in each token, and grants name the one in the access token.
+        """
+        claims = issuer.merge_claims(id_claims, self._claims_if_meant_for_us(issuer, access_token))
+        # Many providers add groups for some clients or tokens only, so here their absence says nothing.
+        return self._from_claims(issuer, claims, knows_groups=issuer.states_groups(claims))
+
+    def _claims_if_meant_for_us(self, issuer: Issuer, access_token: str) -> Json:
+        settings = issuer.settings
+        header, claims = unverified_parts(access_token)
+        audiences = claims["aud"] if isinstance(claims.get("aud"), list) else [claims.get("aud")]
+        if claims.get("iss") == settings.url and settings.audience in audiences:
+            return issuer.verify(access_token, header.get("kid"), self._clock())
+        if settings.introspect and not header:
+            with suppress(UnauthenticatedError):  # it is for another audience
+                return issuer.introspect(access_token, self._clock())
+        return {}
+
+    def _from_claims(self, issuer: Issuer, claims: Json, knows_groups: bool = True) -> VerifiedToken:
         """Builds the token for claims that the issuer has verified, and records that the user was seen."""
         principal = issuer.principal(claims)
         other_prefixes = tuple(
@@ -104,7 +128,9 @@ class TokenAuthority:
             groups=tuple(group for group in principal.groups if not group.startswith(other_prefixes)),
         )
         email = claims.get("email") if claims.get("email_verified") not in (False, "false") else None
-        self._record_seen(principal, email if isinstance(email, str) and "/" not in email else "")
+        self._record_seen(
+            principal, email if isinstance(email, str) and "/" not in email else "", knows_groups
+        )
         return VerifiedToken(principal, claims["exp"])
 
     def verify_client(self, name: str, secret: str) -> VerifiedToken:
@@ -179,26 +205,28 @@ class TokenAuthority:
             if settings.kind == "kubernetes":
                 if "kubernetes.io" in claims:
                     reviewed = issuer.token_review(token, now)
-                    return self.from_claims(issuer, reviewed | {"exp": claims.get("exp", reviewed["exp"])})
+                    return self._from_claims(issuer, reviewed | {"exp": claims.get("exp", reviewed["exp"])})
             elif claims.get("iss") == settings.url:
-                return self.from_claims(issuer, issuer.verify(token, header.get("kid"), now))
+                return self._from_claims(issuer, issuer.verify(token, header.get("kid"), now))
             elif settings.introspect and not header:
-                return self.from_claims(issuer, issuer.introspect(token, now))
+                active = issuer.introspect(token, now)
+                return self._from_claims(issuer, {settings.user_claim: active.get("client_id")} | active)
         raise UnauthenticatedError("The token is not from an issuer that this catalog trusts")
 
-    def _record_seen(self, principal: Principal, email: str = "") -> None:
+    def _record_seen(self, principal: Principal, email: str = "", knows_groups: bool = True) -> None:
         now = self._clock()
         with self._lock:
             recorded_at, recorded = self._recorded.get(principal.subject, (0, None))
-        if recorded != principal or now > recorded_at + 600:
+        if recorded != (principal, knows_groups) or now > recorded_at + 600:
             with self._database.write() as connection:
-                identities.record_seen(connection, principal, now)
+                if knows_groups:
+                    identities.record_seen(connection, principal, now)
                 if email:
                     identities.set_address(
                         connection, principal.name, self._cipher.encrypt(email[:320]), chosen=False
                     )
             with self._lock:
-                self._recorded[principal.subject] = (now, principal)
+                self._recorded[principal.subject] = (now, (principal, knows_groups))
 
 
 def unverified_parts(token: str) -> tuple[Json, Json]:

@@ -17,6 +17,12 @@ class LoginInfo(ResponseModel):
     issuer: str | None = None
     client_id: str | None = None
     scope: str | None = None
+    audience: str | None = None
+    """The `audience` parameter of the device authorization request, if it needs one."""
+    client_secret: str | None = None
+    """Google gives even a public client a secret, which it does not treat as confidential."""
+    use_id_token: bool = False
+    """Whether the bearer token is the ID token, and not the access token."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +57,9 @@ class AuthenticationService:
                     issuer=settings.url,
                     client_id=settings.device_client_id,
                     scope=settings.scope,
+                    audience=settings.audience_parameter,
+                    client_secret=settings.device_client_secret.get_secret_value() or None,
+                    use_id_token=settings.use_id_token,
                 )
         return LoginInfo(identity=self.is_enabled())
 

@@ -105,12 +105,12 @@ class SessionService:
         is_same_flow = hmac.compare_digest(flow.state.encode(), callback.state.encode())
         if not (issuer and is_same_flow and callback.code and callback.issuer in ("", flow.issuer)):
             raise rejected
-        id_token = issuer.redeem_code(callback.code, redirect_uri, flow.verifier)
+        id_token, access_token = issuer.redeem_code(callback.code, redirect_uri, flow.verifier)
         header, _ = unverified_parts(id_token)
         claims = issuer.verify(id_token, header.get("kid"), self.log.clock(), issuer.settings.client_id)
         if claims.get("nonce") != flow.nonce:
             raise UnauthenticatedError("The provider's answer is to another sign-in")
-        return self.tokens.from_claims(issuer, claims), flow.then
+        return self.tokens.from_sign_in(issuer, claims, access_token), flow.then
 
     def _providers(self) -> dict[str, Issuer]:
         return {

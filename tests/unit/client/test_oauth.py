@@ -7,7 +7,7 @@ from urllib.parse import parse_qsl
 
 import pytest
 
-from lakepact import Unreachable, oauth
+from lakepact import LakepactError, Unreachable, oauth
 
 AUTHORIZATION = {"device_code": "device", "user_code": "ABCD", "verification_uri": "the-page", "interval": 1}
 TOKENS = {"access_token": "access", "token_type": "Bearer"}
@@ -60,6 +60,20 @@ def test_the_device_flow_ends_on_any_other_error(receiver, pauses, code):
     with pytest.raises(oauth.TokenDeniedError, match=code):
         log_in(receiver)
     assert pauses == []
+
+
+@pytest.mark.parametrize("missing", ["device_code", "user_code", "verification_uri"])
+def test_an_incomplete_device_authorization_is_an_error(receiver, missing):
+    reply_in_turn(
+        receiver, "device", {name: value for name, value in AUTHORIZATION.items() if name != missing}
+    )
+    with pytest.raises(LakepactError, match="gave no code"):
+        log_in(receiver)
+
+
+def test_an_id_token_that_is_needed_and_missing_is_an_error():
+    with pytest.raises(LakepactError, match="no ID token"):
+        oauth.with_id_token_as_bearer(TOKENS)
 
 
 def test_a_secret_is_sent_unchanged(receiver):
