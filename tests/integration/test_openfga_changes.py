@@ -67,8 +67,8 @@ def test_a_grant_that_is_rolled_back_or_invalid_changes_nothing(root):
         authorizer.add(connection, Grant("user:bob", "read", sales(root)))
         fail()
     events = root.events("grant.added")
-    too_long = "user:" + "é" * 200  # for OpenFGA, once it is escaped
-    error(root.try_grant("read", NAME, too_long), 503)
+    too_long = "user:" + "析" * 200  # for OpenFGA
+    error(root.try_grant("read", NAME, too_long), 400)
     assert root.events("grant.added") == events
     with root.container.database.write() as connection:
         authorizer.add(connection, Grant(too_long, "read", sales(root)))
