@@ -1,20 +1,22 @@
-"""Tests Spark and Trino on PostgreSQL and MinIO, configured as in docs/guides/connect-an-engine.md."""
+"""Tests Spark, Trino and ClickHouse on PostgreSQL and MinIO, configured as in docs/guides/connect-an-engine.md."""
 
+import json
 import os
+import subprocess
 import sys
 
-import httpx
 import pyarrow as pa
 import pytest
 import trino
 from pyspark.sql import SparkSession
 
+from tests.conformance.trino_server import Trino
 from tests.support import identity, migration
 from tests.support.appends import append_each
-from tests.support.docs import snippet
+from tests.support.docs import snippet, snippets
 from tests.support.lakes import TestServer, ok
 from tests.support.orders import terms
-from tests.support.services import TOOLS, Program, classpath, eventually, needed
+from tests.support.services import ROOT, classpath, eventually
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.java, pytest.mark.trino]
 
@@ -48,7 +50,7 @@ def lake(postgres, minio, provider, tmp_path_factory):
 
 
 def settings(engine, lake, minio, **more):
-    keys = {"ACCESS_KEY": minio.key, "SECRET_KEY": minio.secret, "http://127.0.0.1:9000": minio.url}
+    keys = {"http://127.0.0.1:9000": minio.url}
     return snippet("docs/guides/connect-an-engine.md", engine, lake, **keys, **more)
 
 
@@ -82,45 +84,11 @@ def spark(session):
     return lambda sql: [tuple(row) for row in session.sql(sql).collect()]
 
 
-class Trino(Program):
-    def __init__(self, catalog):
-        home = needed(next(TOOLS.glob("trino/opt/trino-server"), None), "Trino", "trino")
-        super().__init__()
-        (self.folder / "etc/catalog").mkdir(parents=True)
-        (self.folder / "etc/catalog/lake.properties").write_text(catalog)
-        (self.folder / "plugin").mkdir()
-        (self.folder / "plugin/iceberg").symlink_to(home / "plugin/iceberg")
-        config = f"coordinator=true\nhttp-server.http.port={self.port}\ndiscovery.uri=http://127.0.0.1:{self.port}\n"
-        (self.folder / "etc/config.properties").write_text(config)
-        node = [
-            "-Dconfig=etc/config.properties",
-            "-Dnode.environment=test",
-            "-Dnode.bind-ip=127.0.0.1",
-            "-Dnode.internal-address=127.0.0.1",
-        ]
-        java = [
-            TOOLS / "trino/lib/jvm/bin/java",
-            "-Xmx1500m",
-            "-XX:+UseG1GC",
-            "-XX:TieredStopAtLevel=1",
-            "-cp",
-            home / "lib/*",
-        ]
-        self.command = [*java, *node, "io.trino.server.TrinoServer"]
-
-    def ready(self):
-        return (
-            "SERVER STARTED" in self.log
-            and not httpx.get(f"http://127.0.0.1:{self.port}/v1/info").json()["starting"]
-        )
-
-
 @pytest.fixture(scope="module")
 def trino_sql(lake, minio):
     secret = ok(lake.http.post("/management/v1/clients", json={"name": "trino"}))["client_secret"]
     with Trino(settings("Trino", lake, minio, **{"ID:SECRET": f"trino:{secret}"})) as server:
-        cursor = trino.dbapi.connect(host="127.0.0.1", port=server.port, user="test", catalog="lake").cursor()
-        yield lambda sql: [tuple(row) for row in cursor.execute(sql).fetchall()]
+        yield server.as_user("test")
 
 
 def scan_once_scheduled(trino_sql, table):
@@ -272,11 +240,13 @@ def test_trino_and_spark_read_each_other_and_trino_shows_a_refusal(lake, spark, 
             "Dropping column 'amount' of sales.by_trino breaks contract",
         ),
         ("INSERT INTO sales.by_trino VALUES (NULL, 1.0, 'x')", "null-values"),
-        ("DROP TABLE sales.by_trino", "table-dropped"),
     ):
         with pytest.raises(trino.exceptions.TrinoQueryError) as refusal:
             trino_sql(statement)
         assert message in refusal.value.message
+    with pytest.raises(trino.exceptions.TrinoQueryError, match="Failed to drop table") as refusal:
+        trino_sql("DROP TABLE sales.by_trino")
+    assert "table-dropped" in refusal.value.failure_info["cause"]["message"]
     assert trino_sql("SELECT count(*) FROM sales.by_trino") == [(4,)]
 
 
@@ -397,10 +367,95 @@ def test_sparks_incremental_read_of_a_published_branch_gives_its_net_result(lake
 
 
 def test_no_query_fails_while_a_column_is_renamed_and_another_is_widened(lake, spark, trino_sql, monkeypatch):
-    """Spark reads the view, because this release of Trino has no views in a REST catalog."""
+    """Spark reads the view, because Trino reads only views in its own dialect."""
     monkeypatch.setenv("LAKEPACT_WAREHOUSE", lake.warehouse)
 
     def reader(engine):
         return lambda name, columns: engine(f"SELECT {', '.join(columns)} FROM {name}")
 
     migration.follow_guide(lake, spark, finance=reader(spark), ml=reader(trino_sql), view=reader(spark))
+
+
+def test_trino_uses_vended_credentials_for_views_updates_and_compaction(lake, spark, trino_sql, minio):
+    assert minio.secret not in settings("Trino", lake, minio)
+    table = "sales.tended"
+    trino_sql(f"CREATE TABLE {table} (id bigint, amount double) WITH (partitioning = ARRAY['bucket(id, 2)'])")
+    lake.apply(PROMISED, table, id=table)
+    eventually(lambda: scan_once_scheduled(trino_sql, table) is not None)
+    for values in ("(1, 1.0), (2, 2.0)", "(3, 3.0), (4, 4.0)"):
+        trino_sql(f"INSERT INTO {table} VALUES {values}")
+    trino_sql(f"UPDATE {table} SET amount = 9 WHERE id = 1")
+    trino_sql(f"DELETE FROM {table} WHERE id = 2")
+    with pytest.raises(trino.exceptions.TrinoQueryError, match="value-too-small"):
+        trino_sql(f"UPDATE {table} SET amount = -1 WHERE id = 3")
+    trino_sql(f"ALTER TABLE {table} EXECUTE optimize")
+    trino_sql(f"CREATE VIEW sales.tended_view AS SELECT id, amount FROM {table}")
+    assert read(trino_sql, "sales.tended_view") == read(spark, table) == [(1, 9), (3, 3), (4, 4)]
+
+
+def test_trinos_opa_plug_in_lets_each_user_read_only_what_is_granted(lake, spark, minio):
+    secret = ok(lake.http.post("/management/v1/clients", json={"name": "guarded"}))["client_secret"]
+    lake.grant("own", "namespace:sales", "client:guarded")
+    lake.grant("impersonate", "server", "client:guarded")
+    for name in ("granted", "withheld"):
+        spark(f"CREATE TABLE sales.{name} AS SELECT 1L AS id")
+    lake.grant("read", "sales.granted", "dora")
+    blocks = (ROOT / "docs/guides/grant-access.md").read_text().split("```properties\n")
+    access_control = next(block for block in blocks if block.startswith("access-control")).partition("```")[0]
+    for shown, real in (("https://lakepact.example.com", lake.url), ("trino:SECRET", f"guarded:{secret}")):
+        assert shown in access_control
+        access_control = access_control.replace(shown, real)
+
+    with Trino(
+        settings("Trino", lake, minio, **{"ID:SECRET": f"guarded:{secret}"}), access_control
+    ) as server:
+        dora = server.as_user("dora")
+        assert eventually(lambda: scan_once_scheduled(dora, "sales.granted")) == [(1,)]
+        assert dora("SHOW TABLES FROM sales") == [("granted",)]
+        for statement in ("SELECT * FROM sales.withheld", "INSERT INTO sales.granted VALUES (2)"):
+            with pytest.raises(trino.exceptions.TrinoUserError, match="Access Denied"):
+                dora(statement)
+
+
+# It has a process of its own, because chdb brings its own copies of Arrow and of the allocator.
+CLICKHOUSE = """
+import sys
+from chdb.session import Session
+session = Session()
+session.query(sys.argv[1])
+print(session.query(sys.argv[2], "JSONCompactEachRow"), end="")
+"""
+
+
+def test_clickhouse_reads_what_spark_and_pyiceberg_wrote_and_only_what_is_granted(
+    lake, spark, minio, tmp_path
+):
+    secret = ok(lake.http.post("/management/v1/clients", json={"name": "clickhouse"}))["client_secret"]
+    replacements = {"ID:SECRET": f"clickhouse:{secret}", "http://127.0.0.1:9000": minio.url}
+    attach, total = snippets("docs/guides/connect-an-engine.md", "ClickHouse", lake, **replacements)
+
+    def clickhouse(sql):
+        command = [sys.executable, "-c", CLICKHOUSE, attach, sql]
+        ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False)
+        if ran.returncode:
+            raise RuntimeError(ran.stderr[-2000:])
+        return [tuple(json.loads(line)) for line in ran.stdout.splitlines()]
+
+    table = "sales.orders"
+    columns = "id bigint, amount double, note string"
+    spark(f"CREATE TABLE {table} ({columns}) TBLPROPERTIES ('write.delete.mode'='merge-on-read')")
+    spark("CREATE TABLE sales.private AS SELECT 1L AS id")
+    lake.apply(PROMISED, table, id=table, sla=QUARANTINING)
+    lake.grant("read", table, "client:clickhouse")
+    spark(f"INSERT INTO {table} VALUES (1, 1.5, 'a'), (2, 2.0, 'b'), (3, -3.0, 'quarantined')")
+    lake.catalog.load_table(table).append(pa.table({"id": [4], "amount": [4.0], "note": ["d"]}))
+    spark(f"DELETE FROM {table} WHERE id = 2")
+    spark(f"ALTER TABLE {table} RENAME COLUMN note TO remark")
+
+    assert clickhouse(total) == [(2, 5.5)]
+    assert lake.cli("table", "maintain", table, "--task", "compact", "-w", "lake").status == 0
+    assert clickhouse(f"SELECT id, remark FROM lake.`{table}` ORDER BY id") == [(1, "a"), (4, "d")]
+    assert (table,) in (listed := clickhouse("SHOW TABLES FROM lake"))
+    assert ("sales.private",) not in listed
+    with pytest.raises(RuntimeError, match=r"sales\.private"):
+        clickhouse("SELECT * FROM lake.`sales.private`")
