@@ -22,6 +22,7 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, LargeBinary, MetaData, Table, func, insert, select
 
 from lakepact_app import migrations
+from lakepact_common.db import upgrades
 from lakepact_common.db.engine import Database
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import BadRequestError, UnavailableError
@@ -70,6 +71,7 @@ def load(database: Database, cipher: SecretCipher, file: Path) -> int:
             if not database.is_sqlite:
                 _reset_sequences(connection, tables)
             command.upgrade(migrations.config(connection), "head")
+            upgrades.finish(connection)  # no earlier release runs on a new database
             restores.jump(connection, time.time(), resumable=True)
     except (gzip.BadGzipFile, EOFError, zlib.error, ValueError, KeyError, TypeError, StopIteration):
         raise BadRequestError(f"{file} is not a whole Lakepact backup. Nothing was loaded.") from None

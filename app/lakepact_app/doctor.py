@@ -9,7 +9,7 @@ from functools import partial
 from pydantic import SecretStr
 from sqlalchemy import func, select
 
-from lakepact_app import wiring
+from lakepact_app import secret_key, wiring
 from lakepact_app.container import Container
 from lakepact_app.settings import Settings
 from lakepact_catalog.auth.access_control import AccessControl
@@ -21,12 +21,12 @@ from lakepact_catalog.services import upstream_setup
 from lakepact_catalog.spark.connect import SparkError, SparkServer
 from lakepact_catalog.spark.sql import quote_name
 from lakepact_catalog.storage import warehouse_storage
+from lakepact_common.db import upgrades
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import CatalogError, ConfigurationError
 from lakepact_common.logs import describe_error
 from lakepact_events.brokers.base import BrokerUrl
 from lakepact_events.brokers.factory import open_publisher
-from lakepact_workers.resources.resource_store import resources
 from lakepact_workers.services.status import StatusService
 
 MAX_SKEW_SECONDS = 2
@@ -79,6 +79,7 @@ def _check_database(database: Database) -> str:
     with database.read() as connection:
         database_time = connection.execute(select(func.extract("epoch", func.clock_timestamp()))).scalar_one()
         skew = time.time() - float(database_time)
+        is_upgrading = upgrades.oldest_revision(connection) is not None
         for setting in ("fsync", "synchronous_commit"):
             if connection.execute(select(func.current_setting(setting))).scalar() == "off":
                 raise ConfigurationError(
@@ -89,16 +90,15 @@ def _check_database(database: Database) -> str:
             f"This clock is {skew:+.0f} s from the database's. Leases and deadlines need them in step."
         )
     route = " through a pooler" if database.is_pooled() else ""
-    return f"PostgreSQL{route}, up to date, durable, and in step with this clock"
+    reminder = ". Once no earlier release is running: lakepact migrate --finish" if is_upgrading else ""
+    return f"PostgreSQL{route}, up to date, durable, and in step with this clock{reminder}"
 
 
 def _check_secret_key(container: Container) -> str:
-    query = select(resources.c.destination).where(resources.c.destination.is_not(None))
-    with container.database.read() as connection:
-        destinations = connection.execute(query).scalars().all()
-    for destination in destinations:
-        container.cipher.decrypt(destination)
-    return f"opens the {len(destinations)} stored destinations"
+    if lost := secret_key.verify(container):
+        labels = ", ".join(secret.label for secret in lost)
+        raise ConfigurationError(f"These were lost with an earlier key, and must be set again: {labels}.")
+    return "opens every stored secret"
 
 
 def _check_authentication(access: AccessControl, settings: Settings) -> str:

@@ -17,7 +17,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
-from lakepact_app import housekeeping, wiring
+from lakepact_app import housekeeping, secret_key, wiring
 from lakepact_app.api import application as management_api
 from lakepact_app.api.metrics import ProcessMetrics, SharedMetrics
 from lakepact_app.console.site import Console
@@ -195,6 +195,7 @@ def prepare(settings: Settings, host: str) -> Container:
             "tokens travel in the clear: set LAKEPACT_TLS_CERT, or LAKEPACT_PUBLIC_URL behind a proxy"
         )
     wiring.broker(settings)
+    secret_key.verify_and_record(container)
     _create_default_warehouse(settings, container.services(Feed(container.log), None))
     return container
 
@@ -228,7 +229,9 @@ def work(settings: Settings) -> None:
     wiring.start_logging()
     broker = wiring.broker(settings)
     announce = partial(logger.info, "started", events=str(broker or "the log"))
-    run_workers(wiring.assemble(settings), broker, None, announce)
+    container = wiring.assemble(settings)
+    secret_key.verify_and_record(container)
+    run_workers(container, broker, None, announce)
 
 
 def run_workers(

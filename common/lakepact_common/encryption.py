@@ -12,6 +12,7 @@ from lakepact_common.errors import BadRequestError, UnavailableError
 
 # Without this prefix and the secrets directory, anyone who may create a warehouse could read any server secret.
 VARIABLE_PREFIX = "LAKEPACT_STORAGE_"
+SEALED = "sealed:"  # starts each encrypted value
 
 
 class SecretCipher:
@@ -26,7 +27,7 @@ class SecretCipher:
         return [hmac.digest(key.encode(), purpose.encode(), "sha256") for key in self._keys]
 
     def encrypt(self, secret: str) -> str:
-        return f"sealed:{self._fernet.encrypt(secret.encode()).decode()}"
+        return f"{SEALED}{self._fernet.encrypt(secret.encode()).decode()}"
 
     def encrypt_or_reference(self, value: str) -> str:
         kind, _, target = value.partition(":")
@@ -35,6 +36,13 @@ class SecretCipher:
         if kind == "file" and (".." in Path(target).parts or not Path(target).is_relative_to(self._folder)):
             raise BadRequestError(f"A secret's file must be in {self._folder} (LAKEPACT_SECRETS_DIR)")
         return value if kind in ("env", "file") else self.encrypt(value)
+
+    def can_decrypt(self, sealed: str) -> bool:
+        try:
+            self._fernet.decrypt(sealed.removeprefix(SEALED))
+        except InvalidToken:
+            return False
+        return True
 
     def decrypt(self, stored: str) -> str:
         kind, _, target = stored.partition(":")

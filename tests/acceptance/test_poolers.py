@@ -56,7 +56,7 @@ def test_servers_workers_and_commands_work_behind_pgbouncer(postgres, receiver, 
             checks = {each["check"]: each["detail"] for each in run(url, tmp_path, "doctor", "--json").json}
             assert "through a pooler" in checks["database"]
             run(url, tmp_path, "backup", "create", tmp_path / "backup.gz")
-            assert "failing" not in server.log
+            assert "will keep trying" not in server.log
 
             left_in_session = (
                 "SELECT name FROM pg_prepared_statements UNION ALL SELECT pg_listening_channels() "

@@ -27,7 +27,7 @@ from lakepact_app.cli import (
     warehouses,
 )
 from lakepact_app.cli.help_sections import SectionedGroup
-from lakepact_app.cli.output import AsJson, Data, Failure, echo
+from lakepact_app.cli.output import AsJson, Data, Failure, Yes, echo
 
 app = output.group(
     "An Apache Iceberg REST catalog that refuses commits which break a data contract.", SectionedGroup
@@ -113,18 +113,47 @@ def worker(data: Data = None) -> None:
 
 
 @app.command()
-def migrate(data: Data = None) -> None:
-    """Upgrade the database to this release."""
+def migrate(
+    data: Data = None,
+    finish: Annotated[
+        bool, typer.Option("--finish", help="Declare that no server or worker of an earlier release is left.")
+    ] = False,
+) -> None:
+    """Upgrade the database to this release.
+
+    On PostgreSQL, the previous release's servers and workers may keep running.
+    """
     from lakepact_app import migrations
     from lakepact_app.settings import Settings
     from lakepact_common.db.engine import Database
 
-    before, after = migrations.migrate(Database(Settings.load(data=data).database()))
+    database = Database(Settings.load(data=data).database())
+    before, after = migrations.migrate(database, finish)
     echo(
         f"The database is up to date, at revision {after}."
         if before == after
         else f"Migrated to revision {after}."
     )
+    if migrations.is_upgrade_open(database):
+        echo("Once no earlier release is running: lakepact migrate --finish")
+
+
+@app.command("replace-key")
+def replace_key(data: Data = None, yes: Yes = False) -> None:
+    """Replace a secret key that is lost.
+
+    It opens the database directly. The secrets that the new key cannot decrypt are listed, and must be set again.
+    """
+    from lakepact_app import secret_key, wiring
+    from lakepact_app.settings import Settings
+
+    container = wiring.assemble(Settings.load(data=data))
+    lost = secret_key.unreadable(container)
+    for secret in lost:
+        echo(f"Cannot decrypt {secret.label}.")
+    output.confirm(f"Replace the key, and give up {output.counted(len(lost), 'secret')}?", yes)
+    secret_key.replace(container)
+    echo("The catalog now uses this key." + (" Set the secrets above again." if lost else ""))
 
 
 @app.command()

@@ -20,6 +20,7 @@ SECTIONS = {
         "worker",
         "migrate",
         "backup",
+        "replace-key",
         "export",
         "refresh-system",
     ),

@@ -55,7 +55,7 @@ def record_commit(
     rows = None if is_drop else _row_count(new_table(change) or result.table)
     if action != "absorbed":
         table_history.append(
-            transaction.connection, record, context.caller.actor, action or verb, rows, changes, context.now
+            transaction, record, context.caller.actor, action or verb, rows, changes, context.now
         )
     previous = existing_record(change)
     data = CommitData(

@@ -84,6 +84,11 @@ def override(contract_id: str, actor: str, reason: str) -> Transition:
 def sealed(signature: Signature, state: ContractState | None, cipher: SecretCipher, now: float) -> Signature:
     """Dates a signature and encrypts its address. Encryption is not repeatable, so a stored ciphertext is reused."""
     own = state and lifecycle.signature_of(state, signature.consumer)
-    if own and own.notify and cipher.decrypt(own.notify) == signature.notify:
+    if (
+        own
+        and own.notify
+        and cipher.can_decrypt(own.notify)
+        and cipher.decrypt(own.notify) == signature.notify
+    ):
         return replace(signature, notify=own.notify, signed_at=now)
     return replace(signature, notify=signature.notify and cipher.encrypt(signature.notify), signed_at=now)

@@ -24,6 +24,7 @@ from lakepact_catalog.model.records import TableRecord
 from lakepact_common.db.engine import Key, Serial, metadata
 from lakepact_common.db.statements import Statement
 from lakepact_common.json_types import Json
+from lakepact_events.outbox.log import UnitOfWork
 from lakepact_events.outbox.packing import pack, unpack
 from lakepact_events.types import Change
 
@@ -46,7 +47,7 @@ history = Table(
 )
 _APPEND = Statement(
     "INSERT INTO history (entry_id, version, at, actor, action, metadata_location, rows, changes, packed_changes) "
-    "VALUES (:entry_id, :version, :at, :actor, :action, :metadata_location, :rows, '[]', :changes)"
+    "VALUES (:entry_id, :version, :at, :actor, :action, :metadata_location, :rows, :plain, :packed)"
 )
 
 
@@ -64,7 +65,7 @@ class HistoryRecord:
 
 
 def append(
-    connection: Connection,
+    transaction: UnitOfWork,
     table: TableRecord,
     actor: str,
     action: str,
@@ -73,7 +74,7 @@ def append(
     now: float,
 ) -> None:
     """`table` is the table's record after the commit."""
-    listed_changes = [change.model_dump(exclude_none=True) for change in changes[:MAX_CHANGES]]
+    listed_changes = orjson.dumps([change.model_dump(exclude_none=True) for change in changes[:MAX_CHANGES]])
     row = {
         "entry_id": table.id,
         "version": table.version,
@@ -82,9 +83,10 @@ def append(
         "action": action,
         "metadata_location": table.metadata_location,
         "rows": rows,
-        "changes": pack(orjson.dumps(listed_changes)),
+        "plain": "[]" if transaction.may_pack else listed_changes.decode(),
+        "packed": pack(listed_changes) if transaction.may_pack else None,
     }
-    _APPEND.execute(connection, row)
+    _APPEND.execute(transaction.connection, row)
 
 
 def list_recent(connection: Connection, table_id: str, before: int | None, limit: int) -> list[HistoryRecord]:

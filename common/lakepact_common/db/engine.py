@@ -1,5 +1,6 @@
 """Connects to the database, which is SQLite or PostgreSQL."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
@@ -45,7 +46,9 @@ Serial = BigInteger().with_variant(Integer, "sqlite")  # SQLite auto-increments 
 
 DB_UNAVAILABLE = (OperationalError, InterfaceError, PoolTimeout)
 
+MIN_SQLITE_VERSION = (3, 35)  # the first with RETURNING
 _ANSWER_SECONDS = 3
+
 # An unreachable database must give an error within seconds. The kernel's default timeouts take minutes.
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "3",
@@ -69,7 +72,9 @@ class Database:
         self.is_sqlite = url.get_backend_name() == "sqlite"
         if self.is_sqlite and url.database in (None, "", ":memory:"):
             raise ConfigurationError("A SQLite database needs a file: sqlite:///path/to/catalog.db")
-        if not self.is_sqlite:
+        if self.is_sqlite:
+            _require_recent_sqlite()
+        else:
             if url.get_backend_name() not in ("postgresql", "postgres"):
                 raise ConfigurationError("The database URL must start with postgresql:// or sqlite:///.")
             require_extra("psycopg", "postgres")
@@ -178,6 +183,24 @@ def delete_batch(connection: Connection, table: Table, *conditions: ColumnElemen
     (key,) = table.primary_key
     batch = select(key).where(*conditions).limit(5000)
     return connection.execute(delete(table).where(key.in_(batch), *conditions)).rowcount
+
+
+def _require_recent_sqlite() -> None:
+    advice = "Use a Python with a newer SQLite, such as uv's, or set LAKEPACT_DATABASE_URL to PostgreSQL."
+    if sqlite3.sqlite_version_info < MIN_SQLITE_VERSION:
+        found, needed = (
+            ".".join(map(str, each)) for each in (sqlite3.sqlite_version_info, MIN_SQLITE_VERSION)
+        )
+        raise ConfigurationError(
+            f"Lakepact needs SQLite {needed} or later, and this Python has {found}. {advice}"
+        )
+    try:
+        with closing(sqlite3.connect(":memory:")) as connection:
+            connection.execute("SELECT * FROM json_each('[]')")
+    except sqlite3.OperationalError:  # they were optional before 3.38
+        raise ConfigurationError(
+            f"This Python's SQLite was built without its JSON functions. {advice}"
+        ) from None
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:

@@ -39,7 +39,7 @@ from lakepact_common.db.engine import Database, Key, Serial, metadata
 from lakepact_common.db.statements import Statement
 from lakepact_common.logs import REQUEST_ID
 from lakepact_events.cursors import Cursor, CursorRewound, CursorTrimmed
-from lakepact_events.outbox.packing import pack, unpack
+from lakepact_events.outbox.packing import PackingGate, pack, unpack
 from lakepact_events.outbox.sinks import sinks
 from lakepact_events.types import TYPES, Data
 
@@ -127,6 +127,7 @@ class UnitOfWork:
     """A transaction, and the events that are committed with it."""
 
     connection: Connection
+    may_pack: bool
     pending_events: list[tuple[str, str, str, Data, str]] = field(default_factory=list)
 
     def emit(self, what: str, key: str, subject: str, data: Data) -> None:
@@ -153,6 +154,7 @@ class EventLog:
     def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
         self.database = database
         self.clock = clock
+        self._packing = PackingGate()
         self.on_append: Callable[[], None] = lambda: None
         self._position = events.c.id if database.is_sqlite else events.c.position
         last = func.coalesce(select(func.max(self._position)).scalar_subquery(), _TRIMMED.scalar_subquery())
@@ -173,7 +175,7 @@ class EventLog:
     @contextmanager
     def transaction(self) -> Iterator[UnitOfWork]:
         with self.database.write() as connection:
-            unit_of_work = UnitOfWork(connection)
+            unit_of_work = UnitOfWork(connection, self._packing.is_allowed(connection))
             yield unit_of_work
             now = self.clock()
             # Streams are locked last and in order of key, so that no two transactions deadlock on them.
@@ -184,7 +186,8 @@ class EventLog:
                     of_key, last - len(of_key) + 1
                 ):
                     body = envelope(kind, key, subject, data, now, sequence, request_id)
-                    _APPEND.execute(connection, {"at": now, "body": pack(body)})
+                    stored = pack(body) if unit_of_work.may_pack else body
+                    _APPEND.execute(connection, {"at": now, "body": stored})
         if unit_of_work.pending_events:
             self.on_append()
 

@@ -1,7 +1,14 @@
 """Compresses an event, or its list of changes, for the database. A preset dictionary holds the field names."""
 
+import time
 import zlib
 
+from sqlalchemy import Connection
+
+from lakepact_common.db import upgrades
+
+RECHECK_SECONDS = 10  # how long a server may take to notice that an upgrade is finished
+_FIRST_REVISION = "0008"  # an earlier release cannot unpack, and its workers would skip the event
 _MAX_PACKED_BYTES = 8 << 10  # so that a page of packed events is never much larger than its limit
 _FORMAT = b"\x01"  # no JSON text starts with it
 
@@ -20,6 +27,21 @@ _DICTIONARY = (
     b'"renamed_to":null,"registered":null,"purged":null,"reason":null,"deed":null,"rows":null,"advisories":[],'
     b'"unchecked":[],"checked_after":[],"failing":[]}}'
 )
+
+
+class PackingGate:
+    """Holds packing back while a release that cannot unpack may still be running on the database."""
+
+    def __init__(self) -> None:
+        self._is_allowed = False
+        self._next_check = 0.0
+
+    def is_allowed(self, connection: Connection) -> bool:
+        if not self._is_allowed and time.monotonic() >= self._next_check:
+            oldest = upgrades.oldest_revision(connection)
+            self._is_allowed = oldest is None or oldest >= _FIRST_REVISION
+            self._next_check = time.monotonic() + RECHECK_SECONDS
+        return self._is_allowed
 
 
 def pack(body: bytes) -> bytes:
