@@ -10,6 +10,7 @@ from lakepact_catalog.commit.gateway.gateway import Gateway
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
+from lakepact_catalog.storage import vending
 from lakepact_catalog.storage.s3_signer import SignRequest
 from lakepact_catalog.store import reservations
 from lakepact_catalog.store.tables import TableStore
@@ -30,7 +31,8 @@ class TableStorageService:
     def credentials(self, caller: Caller, warehouse_name: str, name: Identifier) -> list[Json]:
         access = self._authorize(caller, warehouse_name, name, "read")
         offered = self.gateway.vended_storage(replace(caller, wants_credentials=True), access.warehouse, name)
-        return self.delegation.credentials(access, offered)
+        # A table's load keeps one entry for each folder, because DuckDB holds every table's prefixes in one list.
+        return vending.merged(self.delegation.credentials(access, offered))
 
     def sign(self, caller: Caller, warehouse_name: str, name: Identifier, request: SignRequest) -> Json:
         storage = self._authorize(caller, warehouse_name, name, "write" if request.writes else "read")

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, quote, unquote, urlsplit
 import httpx
 from pydantic import BaseModel, Field
 
-from lakepact_catalog.storage import vending
+from lakepact_catalog.storage import aws_hosts, vending
 from lakepact_common.errors import AccessDeniedError, BadRequestError, UnavailableError
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io import locations
@@ -114,7 +114,11 @@ def _requested_key(request: SignRequest, bucket: str, options: Mapping[str, str]
     url = urlsplit(request.uri)
     pairs = parse_qsl(url.query, keep_blank_values=True)
     query = dict(pairs)
-    key = _key_from_url(url.netloc.lower(), unquote(url.path, errors="strict"), bucket, options)
+    # The region becomes part of a host name, so a client's must not be able to name another bucket.
+    region = options.get("s3.region") or (
+        request.region if aws_hosts.dns_suffix(request.region) else "us-east-1"
+    )
+    key = _key_from_url(url.netloc.lower(), unquote(url.path, errors="strict"), bucket, region, options)
     if len(query) < len(pairs) or url.fragment or ";" in url.query or not request.uri.isprintable():
         raise ValueError("the URL is ambiguous")
     if key and query.keys() <= _OBJECT_PARAMETERS:
@@ -125,11 +129,10 @@ def _requested_key(request: SignRequest, bucket: str, options: Mapping[str, str]
     raise ValueError("not a request for files")
 
 
-def _key_from_url(host: str, path: str, bucket: str, options: Mapping[str, str]) -> str:
-    region = options.get("s3.region", "us-east-1")
+def _key_from_url(host: str, path: str, bucket: str, region: str, options: Mapping[str, str]) -> str:
     endpoint = urlsplit(options.get("s3.endpoint", "")).netloc.lower()
     is_path_style = bool(endpoint) and options.get("s3.path-style-access", "true") == "true"
-    for s3_host in [endpoint] if endpoint else ["s3.amazonaws.com", f"s3.{region}.amazonaws.com"]:
+    for s3_host in [endpoint] if endpoint else aws_hosts.s3_hosts(region):
         if host == f"{bucket}.{s3_host}" and not is_path_style:
             return path[1:]
         if host == s3_host and f"{path}/".startswith(f"/{bucket}/"):

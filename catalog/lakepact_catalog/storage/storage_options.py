@@ -5,9 +5,12 @@ from collections.abc import Mapping
 from urllib.parse import urlsplit
 
 from lakepact_catalog.model.warehouse_roots import EXTRA_LOCATIONS, normalize_option
+from lakepact_catalog.storage import vending
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import BadRequestError
 from lakepact_iceberg.io import locations, stores
+
+_KMS_KEY_ARN = re.compile(r"arn:aws[a-z-]*:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+")
 
 
 def validate_and_encrypt(location: str, options: Mapping[str, str], cipher: SecretCipher) -> dict[str, str]:
@@ -38,6 +41,8 @@ def _validate(family: str, name: str, value: str) -> None:
     ]
     if allowed:  # an object store, and not a local directory
         allowed += [stores.OWN_IDENTITY, "delegation"]
+    if family in ("s3.", "adls."):
+        allowed.append(vending.LIFETIME)
     allowed += ["region", EXTRA_LOCATIONS]
     if name not in allowed:
         raise BadRequestError(
@@ -48,6 +53,12 @@ def _validate(family: str, name: str, value: str) -> None:
     delegations = ("credentials", "signing") if family == "s3." else ("credentials",)
     if name == "delegation" and value not in delegations:
         raise BadRequestError("delegation must be credentials or, on S3, signing")
+    if name == vending.LIFETIME:
+        vending.lifetime_seconds({name: value})
+    if name == vending.KMS_KEY and not all(map(_KMS_KEY_ARN.fullmatch, value.split(","))):
+        raise BadRequestError(
+            f"{name} must be ARNs like arn:aws:kms:REGION:ACCOUNT:key/ID, separated by commas. An alias does not work"
+        )
     if is_endpoint(name) and not is_plain_url(value):
         raise BadRequestError(f"{name} must be an http:// or https:// URL, with no password or query in it")
 

@@ -1,8 +1,10 @@
 """Creates short-lived storage credentials that give access to some locations and to nothing else."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache, partial
 from typing import Any
@@ -10,13 +12,18 @@ from typing import Any
 import httpx
 import orjson
 
+from lakepact_catalog.storage import aws_hosts
+from lakepact_common.durations import parse_duration
 from lakepact_common.errors import BadRequestError, UnavailableError
 from lakepact_common.extras import require_extra
 from lakepact_common.json_types import Json
 from lakepact_iceberg.io import ambient_credentials
 
-# This is the least that S3 allows. Google's credentials last as long as the token that they are made from.
-LIFETIME_SECONDS = 900
+LIFETIME = "credential-lifetime"
+KMS_KEY = "s3.kms-key-arn"
+# These are the limits of AWS's STS. Google's credentials last as long as the token that they are made from.
+MIN_LIFETIME_SECONDS = 900
+MAX_LIFETIME_SECONDS = 12 * 3600
 _GOOGLE_STS = "https://sts.googleapis.com/v1/token"
 _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 # Wildcards and variables of S3's policies, and quotes of Google's conditions. Stores differ on how to escape them.
@@ -32,6 +39,16 @@ def check_location(location: str) -> None:
         )
 
 
+def lifetime_seconds(options: Options) -> int:
+    if LIFETIME not in options:
+        return MIN_LIFETIME_SECONDS
+    with suppress(ValueError):
+        seconds = parse_duration(options[LIFETIME])
+        if MIN_LIFETIME_SECONDS <= seconds <= MAX_LIFETIME_SECONDS:
+            return int(seconds)
+    raise BadRequestError(f"{LIFETIME} must be a duration from 15min to 12h")
+
+
 def vend(options: Options, locations: Sequence[str], write: bool, actor: str) -> list[Json]:
     """Returns the spec's `storage-credentials`. The locations are in normal form, and on one kind of storage."""
     for location in locations:
@@ -43,7 +60,21 @@ def vend(options: Options, locations: Sequence[str], write: bool, actor: str) ->
     ]
 
 
-def s3_policy(locations: Sequence[str], write: bool, partition: str = "aws") -> Json:
+def merged(credentials: list[Json]) -> list[Json]:
+    """Lists a credential that serves several locations once, under their common prefix.
+
+    Java refuses to refresh from a longer list. A prefix only selects a credential, and gives it no rights.
+    """
+    if len(credentials) < 2 or any(other["config"] != credentials[0]["config"] for other in credentials):
+        return credentials
+    prefixes = [credential["prefix"] for credential in credentials]
+    prefix = os.path.commonprefix(prefixes)  # noqa: RUF071 - clients match prefixes as text
+    return [{"prefix": prefix, "config": credentials[0]["config"]}]
+
+
+def s3_policy(
+    locations: Sequence[str], write: bool, partition: str = "aws", kms_keys: Sequence[str] = ()
+) -> Json:
     actions = ["s3:GetObject"]
     if write:
         actions += ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
@@ -56,7 +87,38 @@ def s3_policy(locations: Sequence[str], write: bool, partition: str = "aws") -> 
             {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": [bucket], "Condition": within},
             {"Effect": "Allow", "Action": ["s3:GetBucketLocation"], "Resource": [bucket]},
         ]
+    if kms_keys:
+        buckets = [f"arn:{partition}:s3:::{name}" for name in _keys_by_bucket(locations)]
+        statements.append(_kms_statement(kms_keys, buckets, write))
     return {"Version": "2012-10-17", "Statement": statements}
+
+
+def _kms_statement(keys: Sequence[str], buckets: Sequence[str], write: bool) -> Json:
+    """Lets S3 use a key for the caller, so it reaches only the files that the other statements allow.
+
+    The encryption context is the bucket if it has S3 Bucket Keys, and otherwise the object. The table's folders are
+    not repeated here, because a session policy has at most 2,048 characters.
+    """
+    return {
+        "Effect": "Allow",
+        "Action": ["kms:Decrypt", "kms:GenerateDataKey"] if write else ["kms:Decrypt"],
+        "Resource": list(keys),
+        "Condition": {
+            "StringLike": {
+                "kms:ViaService": "s3.*.amazonaws.com",  # in every partition
+                "kms:EncryptionContext:aws:s3:arn": [
+                    arn for bucket in buckets for arn in (bucket, f"{bucket}/*")
+                ],
+            }
+        },
+    }
+
+
+def _kms_keys(options: Options) -> list[str]:
+    """Any key means any that the role itself may use. Other stores do not know KMS's conditions."""
+    if KMS_KEY in options:
+        return options[KMS_KEY].split(",")
+    return ["*"] if aws_hosts.is_amazon_s3(options) else []
 
 
 def aws_session(options: Options) -> Any:
@@ -96,13 +158,16 @@ def _s3(options: Options, locations: Sequence[str], write: bool, actor: str) -> 
 
     role = options.get("s3.sts-role-arn", "")
     partition = role.split(":")[1] if role.startswith("arn:aws") else "aws"
-    endpoint = options.get("s3.sts-endpoint") or options.get("s3.endpoint")
+    # Other stores serve STS at their own address. Amazon's is found from the region.
+    endpoint = options.get("s3.sts-endpoint") or (
+        None if aws_hosts.is_amazon_s3(options) else options["s3.endpoint"]
+    )
     try:
         credentials = _sts(aws_session(options), options.get("s3.region", "us-east-1"), endpoint).assume_role(
             **({"RoleArn": role} if role else {}),
             RoleSessionName="lakepact-" + re.sub(r"[^\w+=,.@-]", "-", actor, flags=re.ASCII)[:55],
-            Policy=orjson.dumps(s3_policy(locations, write, partition)).decode(),
-            DurationSeconds=LIFETIME_SECONDS,
+            Policy=orjson.dumps(s3_policy(locations, write, partition, _kms_keys(options))).decode(),
+            DurationSeconds=lifetime_seconds(options),
         )["Credentials"]
     except (BotoCoreError, ClientError, ResponseParserError) as error:
         code = getattr(error, "response", {}).get("Error", {}).get("Code") or type(error).__name__
@@ -127,7 +192,7 @@ def _adls(options: Options, locations: Sequence[str], write: bool, actor: str) -
     account = options.get("adls.account-name", host.partition(".")[0])
     key = options["adls.account-key"]
     permission = "racwdl" if write else "rl"
-    expires = time.time() + LIFETIME_SECONDS
+    expires = time.time() + lifetime_seconds(options)
     configs = []
     for location in locations:
         container = _bucket(location).partition("@")[0]
@@ -159,7 +224,7 @@ def _gcs(options: Options, locations: Sequence[str], write: bool, actor: str) ->
         reply = response.raise_for_status().json()
     except (httpx.HTTPError, ValueError) as error:
         raise _google_unavailable(error) from None
-    expires = int((time.time() + reply.get("expires_in", LIFETIME_SECONDS)) * 1000)
+    expires = int((time.time() + reply.get("expires_in", MIN_LIFETIME_SECONDS)) * 1000)
     config = {"gcs.oauth2.token": reply["access_token"], "gcs.oauth2.token-expires-at": str(expires)}
     return [config] * len(locations)
 

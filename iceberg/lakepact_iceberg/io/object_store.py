@@ -20,6 +20,11 @@ from lakepact_iceberg.io.stores import (
     inside,
 )
 
+STALL_SECONDS = 5  # how long the storage may stay silent
+MIN_UPLOAD_BYTES_PER_SECOND = 32 << 10
+_PART_BYTES = 5 << 20  # the least that S3 allows
+_PARTS_AT_ONCE = 2
+
 
 class ObjectStore:
     """Reads its options on every use, so that a rotated secret takes effect without a restart."""
@@ -29,7 +34,7 @@ class ObjectStore:
     def __init__(self, root: str, options: Callable[[], Mapping[str, str]]) -> None:
         self._root = locations.normalize(root)
         self._options = options
-        self._connected: tuple[Mapping[str, str], Any] | None = None
+        self._connected: tuple[Mapping[str, str], dict[int, Any]] | None = None
 
     def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes:
         with self._store_for(location) as store:
@@ -49,14 +54,14 @@ class ObjectStore:
 
     def write(self, location: str, content: bytes) -> None:
         try:
-            with self._store_for(location) as store:
+            with self._store_for(location, len(content)) as store:
                 store.put(self._key(location), content, use_multipart=False)
         except MissingFileError:
             raise UnavailableError(f"Storage failed at {location}: the bucket does not exist") from None
 
     def upload(self, location: str, file: Path) -> None:
-        with self._store_for(location) as store:
-            store.put(self._key(location), file, max_concurrency=2)
+        with self._store_for(location, min(file.stat().st_size, _PARTS_AT_ONCE * _PART_BYTES)) as store:
+            store.put(self._key(location), file, chunk_size=_PART_BYTES, max_concurrency=_PARTS_AT_ONCE)
 
     def prepare(self, folder: str) -> None:
         return
@@ -90,20 +95,24 @@ class ObjectStore:
     def _key(self, location: str) -> str:
         return inside(location, self._root).split("/", 3)[3]
 
-    def _store(self) -> Any:
+    def _store(self, reply_seconds: int = STALL_SECONDS) -> Any:
         options = self._options()
-        if self._connected is None or self._connected[0] != options:
+        connected = self._connected
+        if connected is None or connected[0] != options:
             ambient_credentials.check_credentials(options)
+            connected = self._connected = (options, {})
+        clients = connected[1]
+        if reply_seconds not in clients:
             with ambient_credentials.hidden_from_obstore(options):
-                self._connected = (options, _build_obstore(self._root, options))
-        return self._connected[1]
+                clients[reply_seconds] = _build_obstore(self._root, options, reply_seconds)
+        return clients[reply_seconds]
 
     @contextmanager
-    def _store_for(self, location: str) -> Iterator[Any]:
+    def _store_for(self, location: str, upload_bytes: int = 0) -> Iterator[Any]:
         from obstore.exceptions import BaseError, NotFoundError
 
         try:
-            yield self._store()
+            yield self._store(_reply_seconds(upload_bytes))
         except (FileNotFoundError, NotFoundError):
             raise MissingFileError(location) from None
         except (BaseError, OSError) as error:
@@ -118,7 +127,18 @@ class ObjectStore:
             ) from None
 
 
-def _build_obstore(root: str, options: Mapping[str, str]) -> Any:
+def _reply_seconds(upload_bytes: int) -> int:
+    """Returns how long to wait for a reply. obstore counts the time that it takes to send the request.
+
+    The limit is a setting of the whole client, so it goes up in steps that need only a few clients.
+    """
+    seconds = STALL_SECONDS
+    while seconds * MIN_UPLOAD_BYTES_PER_SECOND < upload_bytes:
+        seconds *= 2
+    return seconds
+
+
+def _build_obstore(root: str, options: Mapping[str, str], reply_seconds: int = STALL_SECONDS) -> Any:
     from obstore import store
 
     scheme, _, authority = root.split("/")[:3]
@@ -129,11 +149,12 @@ def _build_obstore(root: str, options: Mapping[str, str]) -> Any:
         "client_options": {
             "allow_http": endpoint.startswith("http:"),
             "connect_timeout": "2s",
-            "read_timeout": "5s",
+            "read_timeout": timedelta(seconds=reply_seconds),
+            "timeout": timedelta(seconds=reply_seconds + 600),  # the default of 30 s ends a slow download
         },
         "retry_config": {
             "max_retries": 3,
-            "retry_timeout": timedelta(seconds=4),
+            "retry_timeout": timedelta(seconds=min(reply_seconds - 1, 240)),  # a signature lasts five minutes
             "backoff": {
                 "init_backoff": timedelta(milliseconds=50),
                 "max_backoff": timedelta(seconds=1),
