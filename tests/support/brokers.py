@@ -1,4 +1,4 @@
-"""Reads and deletes Kafka topics and NATS streams with plain clients, without Lakepact's code."""
+"""Sets up brokers, and reads and deletes their topics and streams with plain clients, without Lakepact's code."""
 
 import asyncio
 from contextlib import contextmanager
@@ -9,6 +9,31 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
 from tests.support import services
+
+
+class OAuthKafka(services.Kafka):
+    """Its secure port takes only the provider's tokens, and ends a connection when its token expires."""
+
+    def __init__(self, pem, provider):
+        super().__init__(pem)
+        keys = f"{provider.url}/jwks"
+        package = "org.apache.kafka.common.security.oauthbearer"
+        listener = "listener.name.sasl_ssl.oauthbearer"
+        settings = {
+            "sasl.enabled.mechanisms": "OAUTHBEARER",
+            f"{listener}.sasl.jaas.config": f"{package}.OAuthBearerLoginModule required;",
+            f"{listener}.sasl.server.callback.handler.class": f"{package}.OAuthBearerValidatorCallbackHandler",
+            # Without this, Kafka 4.1 accepts a token for another audience.
+            "sasl.oauthbearer.jwt.validator.class": f"{package}.BrokerJwtValidator",
+            "sasl.oauthbearer.jwks.endpoint.url": keys,
+            "sasl.oauthbearer.expected.audience": "lakepact",
+            "sasl.oauthbearer.expected.issuer": provider.url,
+            "sasl.oauthbearer.clock.skew.seconds": 0,
+            "connections.max.reauth.ms": 3_600_000,
+        }
+        with self.command[-1].open("a") as config:
+            config.writelines(f"{key}={value}\n" for key, value in settings.items())
+        self.command.insert(1, f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={keys}")
 
 
 @contextmanager

@@ -12,6 +12,7 @@ new Provider(`http://127.0.0.1:${port}`, {
   cookies: { keys: ["test"] },
   clients: [
     ...Object.keys(USERS).map((client_id) => ({ ...machine, client_id, token_endpoint_auth_method: "client_secret_post" })),
+    { ...machine, client_id: "kafka", client_secret: "p@ss/word+1" },
     {
       client_id: "console", client_secret: "secret", application_type: "native", // native: any loopback port
       redirect_uris: ["http://127.0.0.1/sign-in/done"],
@@ -21,6 +22,7 @@ new Provider(`http://127.0.0.1:${port}`, {
       grant_types: ["urn:ietf:params:oauth:grant-type:device_code", "refresh_token"],
     },
   ],
+  ttl: { ClientCredentials: (_, __, client) => (client.clientId === "kafka" ? 12 : 600) },
   pkce: { required: () => true },
   claims: { openid: ["sub", "groups"], profile: ["name"], email: ["email"] },
   conformIdTokenClaims: false,

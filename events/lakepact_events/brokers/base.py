@@ -13,13 +13,14 @@ import orjson
 from lakepact_common.errors import ConfigurationError
 from lakepact_common.extras import require_extra
 from lakepact_common.logs import logger
+from lakepact_events.brokers import kafka_login
 from lakepact_events.types import Event
 
 CONTENT_TYPE = "application/cloudevents+json"
 
 _TLS = ("tls", "ca_file", "cert_file", "key_file")
 _OPTIONS = {
-    "kafka": (*_TLS, "sasl", "topic", "partitions", "replicas"),
+    "kafka": (*_TLS, "sasl", "topic", "partitions", "replicas", *kafka_login.OPTIONS),
     "nats": (*_TLS, "credentials", "replicas"),
 }
 
@@ -45,6 +46,7 @@ class BrokerUrl:
     user: str = field(default="", repr=False)  # on NATS, a user without a password is a token
     password: str = field(default="", repr=False)
     options: dict[str, str] = field(default_factory=dict)
+    token_login: kafka_login.TokenLogin | None = None
 
     @classmethod
     def parse(cls, url: str) -> "BrokerUrl":
@@ -68,13 +70,17 @@ class BrokerUrl:
             raise ConfigurationError("In the broker URL, tls must be true or false.")
         require_extra("aiokafka" if parts.scheme == "kafka" else "nats", parts.scheme)
         user, _, password = login.partition(":")
-        broker = cls(parts.scheme, tuple(hosts.split(",")), unquote(user), unquote(password), options)
+        servers = tuple(hosts.split(","))
+        token_login = kafka_login.parse(servers, unquote(user), unquote(password), options)
+        broker = cls(parts.scheme, servers, unquote(user), unquote(password), options, token_login)
         if broker.kind == "nats" and broker.uses_tls:
             _require_nats_py_for_tls()
         return broker
 
     @property
     def uses_tls(self) -> bool:
+        if self.token_login and isinstance(self.token_login.source, kafka_login.MskIam):
+            return True
         return self.options.get("tls", "").lower() == "true" or not self.options.keys().isdisjoint(_TLS[1:])
 
     def tls(self) -> ssl.SSLContext | None:

@@ -6,11 +6,11 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer, TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 
 from lakepact_common.errors import ConfigurationError
-from lakepact_events.brokers import topic_ids
+from lakepact_events.brokers import kafka_tokens, topic_ids
 from lakepact_events.brokers.base import (
     CONTENT_TYPE,
     BrokerUrl,
@@ -56,24 +56,47 @@ def _escape(name: str) -> str:
 
 def client_settings(url: BrokerUrl) -> dict[str, Any]:
     context = url.tls()
-    protocol = ("SASL_" if url.user else "") + ("SSL" if context else "PLAINTEXT")
-    return {
+    protocol = ("SASL_" if url.user or url.token_login else "") + ("SSL" if context else "PLAINTEXT")
+    settings = {
         "bootstrap_servers": list(url.servers),
         "client_id": "lakepact",
         "security_protocol": protocol,
         "ssl_context": context,
+        "request_timeout_ms": 15_000,
+    }
+    if url.token_login:  # MSK takes its IAM tokens by this mechanism too
+        tokens = kafka_tokens.provider(url.token_login)
+        return settings | {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": tokens}
+    return settings | {
         "sasl_mechanism": url.options.get("sasl", "PLAIN").upper(),
         "sasl_plain_username": url.user or None,
         "sasl_plain_password": url.password or None,
-        "request_timeout_ms": 15_000,
     }
+
+
+async def _start(client: Any, url: BrokerUrl) -> None:
+    if url.token_login:
+        await kafka_tokens.provider(url.token_login).token()  # aiokafka would hide why there is none
+        await _check_token(url)
+    await client.start()
+
+
+async def _check_token(url: BrokerUrl) -> None:
+    """aiokafka overlooks the refusal of a token. Its client then knows no broker, and never finds one."""
+    probe = AIOKafkaClient(**client_settings(url))
+    try:
+        await probe.bootstrap()
+        if not probe.cluster.brokers():
+            raise errors.SaslAuthenticationFailed(f"{url} refuses the token")
+    finally:
+        await probe.close()
 
 
 @asynccontextmanager
 async def _admin(url: BrokerUrl) -> AsyncIterator[Any]:
     admin = AIOKafkaAdminClient(**client_settings(url))
     try:
-        await admin.start()
+        await _start(admin, url)
         yield admin
     finally:
         await admin.close()
@@ -139,7 +162,7 @@ async def publisher(url: BrokerUrl) -> AsyncIterator[KafkaPublisher]:
         sender = KafkaPublisher(url, producer)
         if "{" not in template(url):
             await sender.prepare(template(url))
-        await producer.start()
+        await _start(producer, url)
         yield sender
     finally:
         await _stop(producer)
@@ -225,7 +248,7 @@ async def source(url: BrokerUrl, group: str | None) -> AsyncIterator[KafkaSource
         else:
             await create_topic(url, template(url))
             consumer.subscribe([template(url)])
-        await consumer.start()
+        await _start(consumer, url)
         reader = KafkaSource(consumer, group is not None)
         await reader.check_topics()
         yield reader
@@ -234,7 +257,10 @@ async def source(url: BrokerUrl, group: str | None) -> AsyncIterator[KafkaSource
 
 
 async def _stop(client: Any) -> None:
-    """Stops a client within a time limit. Stopping flushes first, which never ends while the broker is down."""
-    with suppress(Exception):
+    """Stops a client within a time limit. Stopping flushes first, which never ends while the broker is down.
+
+    A consumer that stops while it retries a fetch raises `CancelledError`, which must not end the caller's task.
+    """
+    with suppress(TimeoutError):
         async with asyncio.timeout(3):
-            await client.stop()
+            await asyncio.gather(client.stop(), return_exceptions=True)

@@ -6,9 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 import faust
+from faust.auth import OAuthCredentials
 
 from lakepact_common.logs import logger
-from lakepact_events.brokers import kafka
+from lakepact_events.brokers import kafka, kafka_tokens
 from lakepact_events.brokers.base import BrokerUrl
 
 
@@ -68,6 +69,8 @@ async def run(
 
 def _credentials(url: BrokerUrl) -> Any:
     tls_context = url.tls()
+    if url.token_login:
+        return OAuthCredentials(oauth_cb=kafka_tokens.provider(url.token_login), ssl_context=tls_context)
     if url.user:
         mechanism = url.options.get("sasl", "PLAIN").upper()
         return faust.SASLCredentials(
