@@ -73,11 +73,18 @@ def merged(credentials: list[Json]) -> list[Json]:
 
 
 def s3_policy(
-    locations: Sequence[str], write: bool, partition: str = "aws", kms_keys: Sequence[str] = ()
+    locations: Sequence[str],
+    write: bool,
+    partition: str = "aws",
+    kms_keys: Sequence[str] = (),
+    has_role: bool = True,
 ) -> Json:
     actions = ["s3:GetObject"]
     if write:
         actions += ["s3:PutObject", "s3:DeleteObject", "s3:AbortMultipartUpload"]
+        if not has_role:  # only MinIO and SeaweedFS need none
+            # SeaweedFS 4.18 has its own action for each step of a multipart upload, and MinIO rejects their names.
+            actions.append("s3:*Upload*")
     statements: list[Json] = []
     for name, keys in _keys_by_bucket(locations).items():
         bucket = f"arn:{partition}:s3:::{name}"
@@ -166,7 +173,9 @@ def _s3(options: Options, locations: Sequence[str], write: bool, actor: str) -> 
         credentials = _sts(aws_session(options), options.get("s3.region", "us-east-1"), endpoint).assume_role(
             **({"RoleArn": role} if role else {}),
             RoleSessionName="lakepact-" + re.sub(r"[^\w+=,.@-]", "-", actor, flags=re.ASCII)[:55],
-            Policy=orjson.dumps(s3_policy(locations, write, partition, _kms_keys(options))).decode(),
+            Policy=orjson.dumps(
+                s3_policy(locations, write, partition, _kms_keys(options), bool(role))
+            ).decode(),
             DurationSeconds=lifetime_seconds(options),
         )["Credentials"]
     except (BotoCoreError, ClientError, ResponseParserError) as error:
