@@ -1,6 +1,6 @@
 services:
   nats:
-    image: nats:2
+    image: nats:2.14.5
     network_mode: host
     command: [-js, -sd, /data, -a, 127.0.0.1, -p, "${BROKER_PORT:-4222}"]
     volumes: [nats:/data]

@@ -18,7 +18,7 @@ jobs:
     timeout-minutes: 60
     # .ci/install needs Debian and root. This image also has Python, git and a C compiler.
     container:
-      image: python:3.11-bookworm
+      image: python:3.11.16-bookworm
       options: --init --shm-size=1g
     steps:
       - uses: actions/checkout@v5

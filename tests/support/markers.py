@@ -29,6 +29,7 @@ SERVICES = {
     "pgbouncer": "PgBouncer",
     "pipelines": "dbt, dlt, Polars and Daft",
     "postgres": "PostgreSQL",
+    "seaweedfs": "SeaweedFS",
     "trino": "Trino",
     "uv": "uv and a package index",
 }

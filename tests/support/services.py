@@ -333,6 +333,30 @@ class Minio(Program):
         return super().ready() and httpx.get(f"{self.url}/minio/health/cluster").is_success
 
 
+class SeaweedFs(Program):
+    """Runs SeaweedFS with the given arguments, but in its own folder and on free loopback ports."""
+
+    marker = "seaweedfs"
+
+    def __init__(self, arguments, environment, port):
+        program = needed(shutil.which(TOOLS / "seaweedfs/bin/weed"), "SeaweedFS", self.marker)
+        super().__init__()
+        self.port, self.environment = port, environment
+        own = {"dir": self.folder, "s3.ip.bind": "127.0.0.1", "s3.port": port, "s3.port.grpc": free_port()}
+        for part in ("master", "volume", "filer"):
+            own |= {f"{part}.port": free_port(), f"{part}.port.grpc": free_port()}
+        own |= {f"{part}.localSocket": self.folder / f"{part}.sock" for part in ("filer", "s3")}
+        self.command = [program, *arguments, *(f"-{name}={value}" for name, value in own.items())]
+        self.master_port = own["master.port"]
+        self._grpc_ports = [value for name, value in own.items() if name.endswith(".grpc")]
+
+    def __exit__(self, *_):
+        super().__exit__()
+        for port in self._grpc_ports:  # no flag moves these sockets
+            for file in Path("/tmp").glob(f"seaweedfs-*-grpc-{port}.sock"):
+                file.unlink()
+
+
 class DelayProxy(Program):
     """Makes a server on loopback seem far away."""
 
