@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from lakepact.errors import LakepactError, Unreachable
     from lakepact.runs import Run, run
     from lakepact.subscriptions import subscribe, subscribe_blocking
+    from lakepact.table_changes import TableChange, changes
     from lakepact_events.types import Event
 
 __all__ = [
@@ -19,8 +20,10 @@ __all__ = [
     "LakepactError",
     "Run",
     "SubscriptionError",
+    "TableChange",
     "Unreachable",
     "asset",
+    "changes",
     "run",
     "subscribe",
     "subscribe_blocking",
@@ -33,6 +36,7 @@ _EXPORTS_BY_MODULE = {
     "lakepact.errors": ("LakepactError", "Unreachable"),
     "lakepact.runs": ("Run", "run"),
     "lakepact.subscriptions": ("subscribe", "subscribe_blocking"),
+    "lakepact.table_changes": ("TableChange", "changes"),
     "lakepact_events.types": ("Event",),
 }
 
