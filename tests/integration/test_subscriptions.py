@@ -83,7 +83,7 @@ def test_a_renewal_uses_the_refresh_token_that_another_process_saved(receiver, t
 
     receiver.answers["token"] = rotate
     first = Login(receiver.url)
-    first._keep({"endpoint": f"{receiver.url}/token", "client_id": "command", "refresh_token": "r1"})
+    first._keep({"endpoint": f"{receiver.url}/token", "client_id": "command"}, {"refresh_token": "r1"})
     second = Login(receiver.url)
     assert [login.token() for login in (first, second, first)] == ["a"] * 3
 
