@@ -109,6 +109,14 @@ def idle_server(tmp_path):
 
 
 @pytest.fixture
+def mlflow_store(tmp_path, monkeypatch):
+    """Points MLflow, here and in child processes, at a new store on SQLite."""
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.chdir(tmp_path)  # it keeps artifacts in the working directory
+
+
+@pytest.fixture
 def receiver():
     with Receiver() as running:
         yield running

@@ -77,11 +77,13 @@ from lakepact_events.outbox.relay import Relay
 from lakepact_workers.delivery import deliveries
 from lakepact_workers.delivery.deliveries import Deliverer
 from lakepact_workers.delivery.egress_policy import EgressPolicy
+from lakepact_workers.delivery.http_client import GuardedClient
 from lakepact_workers.delivery.senders import Sender
 from lakepact_workers.handlers import (
     alerts,
     indexing,
     notice_timers,
+    pin_expiry,
     rebuild_timers,
     slo_checks,
     system_tables,
@@ -90,6 +92,7 @@ from lakepact_workers.handlers import (
 )
 from lakepact_workers.handlers.alerts import AlertHandler
 from lakepact_workers.handlers.indexing import SearchIndexer
+from lakepact_workers.handlers.pin_expiry import PinExpiry
 from lakepact_workers.handlers.slo_checks import SloChecker
 from lakepact_workers.handlers.system_rows import SystemRows
 from lakepact_workers.handlers.system_tables import SystemTableWriter
@@ -172,11 +175,12 @@ class Container:
         self.grants = GrantService(log, self.access, self.resolver)
         self.clients = ClientService(log, self.access, self.grants)
 
+        egress = EgressPolicy(filter(None, re.split(r"[,\s]+", settings.webhook_allow)))
         self.sender = Sender(
-            EgressPolicy(filter(None, re.split(r"[,\s]+", settings.webhook_allow))),
+            self.database,
+            GuardedClient(egress, settings.webhook_timeout),
             settings.smtp_url.get_secret_value(),
             settings.webhook_secret.get_secret_value(),
-            settings.webhook_timeout,
             self.urls,
         )
         self.alerts = AlertHandler(log, self.cipher, self.visibility, settings.alert_window)
@@ -332,6 +336,7 @@ class Container:
             slo_checks.FRESHNESS_JOB_KIND: slo_checker.check_freshness,
             view_checks.JOB_KIND: partial(view_checks.run, ViewMonitor(log, self.access, self.tables)),
             triggers.JOB_KIND: self.triggers.evaluate,
+            pin_expiry.JOB_KIND: PinExpiry(log, self.runs).run,
             indexing.JOB_KIND: SearchIndexer(log, self.tables).index_stale_tables,
             system_tables.JOB_KIND: self.system_tables.run_scheduled,
             tasks.JOB_KIND: self.maintenance.run_requested,

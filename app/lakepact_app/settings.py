@@ -8,7 +8,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -16,7 +16,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from lakepact_catalog.auth.issuer_settings import IssuerSettings
 from lakepact_common import durations
 from lakepact_common.errors import ConfigurationError
-from lakepact_workers.resources.specs import seconds, signing_key
+from lakepact_workers.resources.destinations import signing_key
+from lakepact_workers.resources.specs import seconds
 
 
 def _check_signing_secret(secret: SecretStr) -> SecretStr:
@@ -26,6 +27,9 @@ def _check_signing_secret(secret: SecretStr) -> SecretStr:
 
 
 def _check_smtp_url(url: SecretStr) -> SecretStr:
+    options = dict(parse_qsl(url.get_secret_value().partition("?")[2]))
+    if options.get("starttls", "optional") not in ("optional", "required", "off"):
+        raise ValueError("should have optional, required or off as its starttls")
     with suppress(ValueError):
         parts = urlsplit(url.get_secret_value())
         if not url or (parts.scheme in ("smtp", "smtps") and parts.hostname and parts.port != 0):
@@ -133,7 +137,7 @@ class Settings(BaseSettings):
     smtp_url: Annotated[SecretStr, AfterValidator(_check_smtp_url)] = Field(
         SecretStr(""),
         description="The mail server for alerts: `smtp://user:password@host:587?from=ADDRESS`, or "
-        "`smtps://`. Logging in requires TLS.",
+        "`smtps://`. Logging in requires TLS. Without a login, `&starttls=` is `optional`, `required` or `off`.",
     )
     alert_window: Seconds = Field(
         900,

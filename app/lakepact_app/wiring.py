@@ -12,6 +12,7 @@ from lakepact_app import migrations
 from lakepact_app.container import Container
 from lakepact_app.settings import Settings
 from lakepact_catalog.model.caller import SYSTEM_CALLER
+from lakepact_common import tracing
 from lakepact_common.db.engine import Database
 from lakepact_common.logs import REQUEST_ID, logger
 from lakepact_events.brokers.base import BrokerUrl
@@ -20,6 +21,7 @@ from lakepact_events.outbox.log import EventLog
 
 
 def assemble(settings: Settings, clock: Callable[[], float] = time.time) -> Container:
+    tracing.start()
     database = Database(settings.database(), settings.database_connections)
     migrations.prepare(database)
     log = EventLog(database, clock)

@@ -552,6 +552,13 @@ class ResourceInfo:
     rows_changed: int | None
     """For a trigger, the rows that have changed since it last fired."""
     fired_at: datetime | None
+    fired_because: str | None = None
+    last_run: str | None = None
+    waiting_for: str | None = None
+    waiting_until: datetime | None = None
+    """When the trigger will fire if nothing changes, if that depends on time alone."""
+    failure: str | None = None
+    """Why the last attempt at a delivery failed, if it did."""
 
 
 @dataclass(frozen=True, kw_only=True)

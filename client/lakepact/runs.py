@@ -28,6 +28,7 @@ class Run:
         self.record: dict[str, Any] = record
         """The run as the server last returned it, in JSON."""
         self.id: str = record["id"]
+        self.warehouse: str = client.warehouse
         self.parameters: dict[str, Any] = dict(record["parameters"])
         self.metrics: dict[str, Any] = {}
         """Set these in your job. They are reported when the run succeeds."""
@@ -74,11 +75,16 @@ class Run:
 
     def release(self) -> None:
         """Unpins the run's snapshots, so that they can expire."""
-        self.record = self._client.within("POST", "runs", self.id, "release")
+        self._update("release", None)
 
     def report(self, **fields: Any) -> None:
         """Updates the run's record now. The fields are those of `client.runs.report`, in JSON."""
-        self.record = self._client.within("POST", "runs", self.id, "report", body=fields)
+        self._update("report", fields)
+
+    def _update(self, action: str, body: Any) -> None:
+        """The run's own client is closed once the `with` block has ended."""
+        with Client(self._client.url, self.warehouse, self._client.token) as client:
+            self.record = client.within("POST", "runs", self.id, action, body=body)
 
 
 @contextmanager

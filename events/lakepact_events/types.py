@@ -274,6 +274,8 @@ class Event(Model):
     """The event's position in the log. Pass it as the feed's `after`."""
     requestid: str = ""
     """The id of the request that caused the event, as in the reply's `X-Request-Id` and in the logs."""
+    traceparent: str = ""
+    """The OpenTelemetry span that caused the event, in the W3C form, if it was recorded."""
     truncated: bool = False
     """The event was too large for the broker. The feed has the complete event."""
     replayed: bool = False

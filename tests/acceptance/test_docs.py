@@ -82,7 +82,7 @@ def test_the_guides_can_be_followed(lake, tmp_path):
     assert lake.cli("run", "list", "--json").json[0]["metrics"] == {"rows": 2}
     trigger = tmp_path / "trigger.yaml"
     trigger.write_text(snippet("docs/guides/retraining.md", "Define a trigger", lake))
-    assert lake.cli("apply", trigger, AIRFLOW_TOKEN="t").out == "Trigger churn-model: created.\n"
+    assert lake.cli("apply", trigger, AIRFLOW_PASSWORD="p").out == "Trigger churn-model: created.\n"
 
     for guide, heading in (
         ("table-usage", "List readers and dependents"),

@@ -9,7 +9,8 @@ import pytest
 from lakepact_catalog.services import preview
 from lakepact_catalog.storage import warehouse_storage
 from lakepact_common.errors import BadRequestError
-from lakepact_workers.delivery.senders import DeliveryError, Sender
+from lakepact_workers.delivery.errors import DeliveryError
+from lakepact_workers.delivery.senders import Sender
 from tests.support.lakes import ok
 from tests.support.services import ROOT
 

@@ -290,6 +290,21 @@ def test_triggers_and_runs_use_their_owners_privileges(root):
     assert ok(root.manage("GET", "triggers/model"))["status"] == "held: bob lacks 'read' on sales.orders"
 
 
+def test_neither_a_bulk_release_nor_keep_runs_releases_another_holders_runs(root):
+    for who in ("bob", "carol"):
+        root.grant("read", "sales.orders", who)
+    bob = root.user("bob")
+    carol = root.user("carol")
+    bob.resource("Trigger", "model", inputs=["sales.orders"])
+    bobs = ok(bob.manage("POST", "triggers/model/fire"))["id"]
+    assert ok(carol.manage("POST", "runs/release", {"trigger": "model"}))["runs"] == []
+    assert bob.manage("DELETE", "triggers/model").is_success
+    carol.resource("Trigger", "model", inputs=["sales.orders"], keepRuns=1)
+    first, _ = (ok(carol.manage("POST", "triggers/model/fire"))["id"] for _ in range(2))
+    eventually(lambda: ok(carol.manage("GET", f"runs/{first}"))["released"])
+    assert ok(bob.manage("POST", "runs/release", {"trigger": "model"}))["runs"] == [bobs]
+
+
 def test_a_table_cannot_be_created_over_another_users_files(root):
     for who in ("bob", "carol"):
         root.grant("create", "namespace:sales", who)

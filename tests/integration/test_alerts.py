@@ -1,4 +1,4 @@
-"""Tests alert delivery. Slack and Airflow are mocked, and requests are checked against their API references."""
+"""Tests alert delivery. Slack is a stand-in, whose requests are checked against its API reference."""
 
 import email
 import email.policy

@@ -58,6 +58,7 @@ BODIES = {
     "fetch_scan_tasks": {"plan-task": "x"},
     "plan_table_scan undrop_table purge_table check_contract replay_quarantine": {},
     "withdraw_notice accept_proposal reject_proposal draft_owned_contract": {},
+    "release_runs": {"trigger": "secret", "dry_run": True},
     "publish_branch": {"branch": "audit"},
     "trino_allow trino_batch": OPA,
     "update_properties replay_events terminate_contract retry_deliveries pause_trigger report_run": {},
@@ -66,7 +67,7 @@ OPEN = "health live how_to_log_in get_token"
 # These routes accept any token, or any grant in the warehouse, and filter what they return.
 SIFTED = "whoami read_events recent_events show_group move_group delete_group list_projects list_warehouses"
 SIFTED_WITHIN = """get_config show_warehouse list_namespaces load_namespace namespace_exists list_tables list_views
-    list_contracts list_subscriptions list_triggers list_deliveries retry_deliveries list_runs
+    list_contracts list_subscriptions list_triggers list_deliveries retry_deliveries list_runs release_runs
     search_tables list_inventory unused_tables quiet_contracts list_dropped list_refusals show_attention set_contact"""
 
 

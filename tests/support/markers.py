@@ -22,6 +22,7 @@ SERVICES = {
     "kafka": "Kafka",
     "keycloak": "Keycloak",
     "kubernetes": "Kubernetes' API server",
+    "marquez": "Marquez",
     "minio": "MinIO",
     "nats": "NATS",
     "oidc": "an OpenID provider",

@@ -1,25 +1,25 @@
 """Records runs. A run's id pins the snapshot of each of its inputs as of one moment, which makes it reproducible."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import orjson
 from pydantic import Field
-from sqlalchemy import Connection, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
 from lakepact_catalog.commit.operations import PinSnapshot
 from lakepact_catalog.commit.pending import CommitResult
-from lakepact_catalog.commit.pipeline import CommitPipeline, TransactionHook
+from lakepact_catalog.commit.pipeline import CommitPipeline
 from lakepact_catalog.model import table_ids
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.principals import SUPERUSER
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import dropped_tables, tables
-from lakepact_catalog.store.pins import CROCKFORD, PIN_PREFIX, runs
+from lakepact_catalog.store.pins import CROCKFORD, PIN_PREFIX, runs, started_at
 from lakepact_catalog.store.unverified import VerifiedPoint
 from lakepact_common.errors import (
     BadRequestError,
@@ -71,6 +71,18 @@ class RunRecord(ResponseModel):
     outputs: list[RunOutput] = []
 
 
+class PinnedRun(NamedTuple):
+    """What is needed to choose the runs to release."""
+
+    id: str
+    status: str
+    holder: str
+
+    @property
+    def started_at(self) -> float:
+        return started_at(self.id)
+
+
 @dataclass(frozen=True, slots=True)
 class TriggerRun:
     """Says that a trigger requests the run. Its `hook` joins the transaction that starts the run."""
@@ -78,7 +90,7 @@ class TriggerRun:
     trigger: str
     reason: str
     holder: str
-    hook: TransactionHook
+    hook: Callable[[UnitOfWork, list[CommitResult], str], None]  # its last argument is the run's id
     snapshots: Mapping[Identifier, VerifiedPoint]  # the inputs that are not to be pinned at their heads
 
 
@@ -110,7 +122,7 @@ class RunRecorder:
                 inputs=[_pin(result, run_id) for result in results],
             )
             if request:
-                request.hook(transaction, results)
+                request.hook(transaction, results, run_id)
             row = {
                 "id": run_id,
                 "warehouse_id": warehouse.id,
@@ -202,14 +214,25 @@ def pinning(connection: Connection, warehouse: Warehouse, ref_names: Iterable[st
 def list_recent(
     connection: Connection, warehouse: Warehouse, trigger: str, before: str, limit: int
 ) -> list[RunRecord]:
-    query = select(runs.c.document).where(runs.c.warehouse_id == warehouse.id)
-    if trigger:
-        keys = (fold_case(trigger), trigger.lower())  # earlier releases stored the second
-        query = query.where(runs.c.trigger.in_(keys))
+    query = select(runs.c.document).where(*_of_trigger(warehouse, trigger))
     if before:
         query = query.where(runs.c.id < before.upper())
     documents = connection.execute(query.order_by(runs.c.id.desc()).limit(limit)).scalars()
     return list(map(RunRecord.model_validate, documents))
+
+
+def pinned(connection: Connection, warehouse: Warehouse, trigger: str) -> list[PinnedRun]:
+    """Lists the runs that are not released, newest first. An empty `trigger` stands for all runs."""
+    document = runs.c.document
+    query = select(runs.c.id, document["status"].as_string(), document["holder"].as_string()).where(
+        *_of_trigger(warehouse, trigger), ~document["released"].as_boolean()
+    )
+    return list(map(PinnedRun._make, connection.execute(query.order_by(runs.c.id.desc()))))
+
+
+def _of_trigger(warehouse: Warehouse, trigger: str) -> list[ColumnElement[bool]]:
+    keys = (fold_case(trigger), trigger.lower())  # earlier releases stored the second
+    return [runs.c.warehouse_id == warehouse.id, *([runs.c.trigger.in_(keys)] if trigger else [])]
 
 
 def expire(connection: Connection, before: float) -> int:

@@ -3,7 +3,7 @@
 from lakepact_app.api.parameters import DEFAULT_LIMIT, Limit, Text
 from lakepact_app.api.routing import IN_WAREHOUSE, Context, api_router
 from lakepact_workers.runs import RunRecord, RunReport
-from lakepact_workers.services.runs import RunList, StartRunRequest
+from lakepact_workers.services.runs import ReleasedRuns, ReleaseRunsRequest, RunList, StartRunRequest
 
 router = api_router(IN_WAREHOUSE)
 
@@ -18,6 +18,12 @@ def list_runs(
     context: Context, warehouse: str, trigger: Text = "", before: Text = "", limit: Limit = DEFAULT_LIMIT
 ) -> RunList:
     return context.services.runs.list_recent(context.caller, warehouse, trigger, before, limit)
+
+
+@router.post("/runs/release")
+def release_runs(context: Context, warehouse: str, body: ReleaseRunsRequest) -> ReleasedRuns:
+    """Releases the runs of a trigger, or those that are older than an age."""
+    return context.services.runs.release_many(context.caller, warehouse, body)
 
 
 @router.get("/runs/{run}")

@@ -38,7 +38,9 @@ def _add_resource_commands(app: typer.Typer, noun: str, fields: list[str]) -> No
 
 
 _add_resource_commands(subscriptions, "subscription", ["name", "tables", "events", "to", "status"])
-_add_resource_commands(triggers, "trigger", ["name", "inputs", "to", "rows_changed", "fired_at", "status"])
+_add_resource_commands(
+    triggers, "trigger", ["name", "inputs", "to", "rows_changed", "fired_at", "waiting_for", "status"]
+)
 
 
 @subscriptions.command("test")
@@ -130,8 +132,36 @@ def show_run(run: RunId, warehouse: Warehouse = "default", as_json: AsJson = Fal
 
 
 @runs.command()
-def release(run: RunId, warehouse: Warehouse = "default", yes: Yes = False) -> None:
-    """Unpin a run's snapshots. Once they expire, the run cannot be repeated."""
-    output.confirm(f"Release run {run}?", yes)
-    output.client(warehouse).runs.release(run)
-    echo(f"Released run {run}.")
+def release(
+    run: Annotated[list[str] | None, typer.Argument(metavar="[ID]...")] = None,
+    trigger: Annotated[str | None, typer.Option(help="Release this trigger's runs.")] = None,
+    older_than: Annotated[str | None, typer.Option(help="Release runs older than this, such as 30d.")] = None,
+    keep: Annotated[
+        int | None, typer.Option(min=0, help="Leave this many of the trigger's newest runs.")
+    ] = None,
+    include_running: Annotated[
+        bool, typer.Option("--include-running", help="Release runs that are still running too.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the runs.")] = False,
+    warehouse: Warehouse = "default",
+    yes: Yes = False,
+) -> None:
+    """Unpin the snapshots of some runs. Once they expire, those runs cannot be repeated."""
+    if bool(run) == bool(trigger or older_than or keep is not None):
+        raise typer.BadParameter("give either some ids, or --trigger or --older-than")
+    api = output.client(warehouse).runs
+    chosen = run or api.release_many(
+        trigger=trigger, older_than=older_than, keep=keep, include_running=include_running, dry_run=True
+    )
+    if not chosen:
+        echo("No pinned run matches.")
+    elif dry_run:
+        for run_id in chosen:
+            echo(f"Would release run {run_id}.")
+    else:
+        output.confirm(
+            f"Release {f'run {chosen[0]}' if len(chosen) == 1 else counted(len(chosen), 'run')}?", yes
+        )
+        for run_id in chosen:  # by id, so that only what was confirmed is released
+            api.release(run_id)
+            echo(f"Released run {run_id}.")

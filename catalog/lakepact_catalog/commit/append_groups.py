@@ -19,7 +19,7 @@ from lakepact_catalog.commit.turns import ATTEMPTS, Turn
 from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller, check_may_change
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import idempotency
-from lakepact_common import threads
+from lakepact_common import threads, tracing
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.errors import (
     CatalogError,
@@ -45,6 +45,7 @@ class WaitingAppend:
     caller: Caller
     append: Append
     request_id: str = field(default_factory=REQUEST_ID.get)
+    traceparent: str = field(default_factory=tracing.traceparent)
     read_by: Rebaser | None = None  # set if its files were read while it waited
 
 
@@ -234,9 +235,10 @@ class AppendGroup:
                     change = replace(member.change, record=result.record) if results else member.change
                     results.append(replace(result, change=change))
                     REQUEST_ID.set(member.waiting.request_id)
-                    commit_events.record_commit(
-                        transaction, replace(context, caller=caller), results[-1], verdict
-                    )
+                    with tracing.resume("commit in a group", member.waiting.traceparent):
+                        commit_events.record_commit(
+                            transaction, replace(context, caller=caller), results[-1], verdict
+                        )
                     idempotency.save(
                         connection, caller, transactions.idempotent_outcome([result]), context.now
                     )

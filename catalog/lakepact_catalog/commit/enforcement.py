@@ -27,6 +27,7 @@ from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.records import Rebuild, StoredContract, TableRecord, Warehouse
 from lakepact_catalog.store import contracts, view_graph
 from lakepact_catalog.store.view_graph import ViewGraph
+from lakepact_common import tracing
 from lakepact_common.errors import BadRequestError, CatalogError, ConcurrentModificationError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle, renames, rules
@@ -164,7 +165,9 @@ class ContractEnforcer:
             _check_evolution(result.change)
         budget = self.checker.budget()
         for check in sorted(checks, key=lambda check: not check.state.binding):  # drafts get what is left
-            self._check_data(context, check, budget)
+            with tracing.step("check data"):
+                tracing.describe({"lakepact.contract": check.state.contract.id})
+                self._check_data(context, check, budget)
         return results
 
     def review(

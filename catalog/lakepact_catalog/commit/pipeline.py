@@ -42,6 +42,7 @@ from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import idempotency, reservations, warehouses
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
+from lakepact_common import tracing
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.errors import (
     BadRequestError,
@@ -94,7 +95,8 @@ class CommitPipeline:
                             raise refusal_events.record(
                                 self.log, self.urls, self.enforcer.checker, context, checked
                             )
-                        results = self._apply(context, checked, len(operations), hook)
+                        with tracing.step("apply commit"):
+                            results = self._apply(context, checked, len(operations), hook)
                 except OverdueRebuildError as overdue:
                     self.end_overdue_rebuild(warehouse, overdue.record)
                 except ConcurrentModificationError:
@@ -192,7 +194,10 @@ class CommitPipeline:
             *others, own = rebuilds.resolve(context, change)
             accompanying += others + quarantine.follow_rename(context, own[0])
             requested.append(own)
-        return self.enforcer.check(context, [*accompanying, *requested])
+        with tracing.step("check contracts"):
+            checked = self.enforcer.check(context, [*accompanying, *requested])
+            tracing.describe({"lakepact.violations": sum(len(result.violations) for result in checked)})
+        return checked
 
     def _apply(
         self,

@@ -26,6 +26,7 @@ from lakepact_catalog.rest.load_shedding import Admission, LoadClass, LoadShedde
 from lakepact_catalog.rest.rate_limit import RateLimiter
 from lakepact_catalog.services.audit import AuditService
 from lakepact_catalog.services.authentication import AuthenticationService
+from lakepact_common import tracing
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import (
     AccessDeniedError,
@@ -93,14 +94,23 @@ class RequestMiddleware:
         given_id = request.headers.get("x-request-id", "")
         REQUEST_ID.set(given_id if _REQUEST_ID.fullmatch(given_id) else f"{random.getrandbits(64):016x}")
         writes = route.load == "writes"
-        try:
-            response = await self._database_timeout.watch(
-                self._run(request, route, services, handler), writes
+        with tracing.request(route.name, request.headers.get("traceparent", "")):
+            try:
+                response = await self._database_timeout.watch(
+                    self._run(request, route, services, handler), writes
+                )
+            except Exception as error:
+                response = render_error(error)
+            status = response.status_code
+            tracing.describe(
+                {
+                    "http.request.method": request.method,
+                    "http.response.status_code": status,
+                    "lakepact.request_id": REQUEST_ID.get(),
+                },
+                failed=status >= 500,
             )
-        except Exception as error:
-            response = render_error(error)
         seconds = time.perf_counter() - started
-        status = response.status_code
         response.raw_headers.append((b"x-request-id", REQUEST_ID.get().encode()))
         self._seconds(route.name, status).observe(seconds)
         if writes and route.name not in _TOO_COMMON_TO_LOG and status not in (401, 429):

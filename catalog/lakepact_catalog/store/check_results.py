@@ -121,6 +121,12 @@ def is_breached(connection: Connection, table_id: str) -> bool:
     return connection.execute(query.limit(1)).first() is not None
 
 
+def open_findings(connection: Connection, table_id: str) -> list[CheckFinding]:
+    """Returns the table's breaches and warnings."""
+    query = select(checks).where(checks.c.entry_id == table_id, checks.c.state.in_(("breached", "warned")))
+    return [_record(row).finding for row in connection.execute(query.order_by(checks.c.key))]
+
+
 def with_open_findings(
     connection: Connection, warehouse: Warehouse, names: Collection[Identifier], kind: CheckKind
 ) -> set[Identifier]:

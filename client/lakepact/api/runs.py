@@ -51,6 +51,33 @@ class RunsApi(ApiGroup):
         """Unpins a run's snapshots. Once they expire, the run cannot be repeated."""
         return parse(RunInfo, self._within("POST", "runs", run, "release"))
 
+    def release_many(
+        self,
+        *,
+        trigger: str | None = None,
+        older_than: str | None = None,
+        keep: int | None = None,
+        include_running: bool = False,
+        dry_run: bool = False,
+    ) -> Sequence[str]:
+        """Releases your runs of a trigger, or those older than a duration such as `30d`, and returns their ids.
+
+        `keep` leaves that many of the trigger's newest runs.
+        """
+        body = {
+            "trigger": trigger,
+            "older_than": older_than,
+            "keep": keep,
+            "include_running": include_running,
+            "dry_run": dry_run,
+        }
+        released: list[str] = []
+        while True:
+            page = self._within("POST", "runs", "release", body=body)
+            released += page["runs"]
+            if not page["remaining"]:
+                return released
+
 
 class TriggersApi(ApiGroup):
     def list(self) -> Sequence[ResourceInfo]:

@@ -35,6 +35,7 @@ from sqlalchemy import (
     update,
 )
 
+from lakepact_common import tracing
 from lakepact_common.db.engine import Database, Key, Serial, metadata
 from lakepact_common.db.statements import Statement
 from lakepact_common.logs import REQUEST_ID
@@ -128,12 +129,16 @@ class UnitOfWork:
 
     connection: Connection
     may_pack: bool
-    pending_events: list[tuple[str, str, str, Data, str]] = field(default_factory=list)
+    pending_events: list[tuple[str, str, str, Data, str, str]] = field(default_factory=list)
 
     def emit(self, what: str, key: str, subject: str, data: Data) -> None:
         """Queues an event of type `noun.verb`. Events with the same key are numbered, and delivered in order."""
         assert type(data) is TYPES[f"lakepact.{what}"]
-        self.pending_events.append((f"lakepact.{what}", key, subject, data, REQUEST_ID.get()))
+        with tracing.step(f"event {what}"):
+            tracing.describe({"lakepact.event.subject": subject})
+            self.pending_events.append(
+                (f"lakepact.{what}", key, subject, data, REQUEST_ID.get(), tracing.traceparent())
+            )
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -182,10 +187,10 @@ class EventLog:
             for key, queued in groupby(sorted(unit_of_work.pending_events, key=itemgetter(1)), itemgetter(1)):
                 of_key = list(queued)
                 (last,) = _ADVANCE_STREAM.first(connection, {"key": key, "count": len(of_key)})
-                for sequence, (kind, _, subject, data, request_id) in enumerate(
+                for sequence, (kind, _, subject, data, request_id, traceparent) in enumerate(
                     of_key, last - len(of_key) + 1
                 ):
-                    body = envelope(kind, key, subject, data, now, sequence, request_id)
+                    body = envelope(kind, key, subject, data, now, sequence, request_id, traceparent)
                     stored = pack(body) if unit_of_work.may_pack else body
                     _APPEND.execute(connection, {"at": now, "body": stored})
         if unit_of_work.pending_events:
@@ -303,7 +308,14 @@ def sequences(connection: Connection, keys: list[str]) -> dict[str, int]:
 
 
 def envelope(
-    kind: str, key: str, subject: str, data: Data, now: float, sequence: int, request_id: str = ""
+    kind: str,
+    key: str,
+    subject: str,
+    data: Data,
+    now: float,
+    sequence: int,
+    request_id: str = "",
+    traceparent: str = "",
 ) -> bytes:
     request_id = request_id or REQUEST_ID.get()
     return orjson.dumps(
@@ -318,6 +330,7 @@ def envelope(
             "partitionkey": key,
             "sequence": f"{sequence:020}",
             **({"requestid": request_id} if request_id else {}),
+            **({"traceparent": traceparent} if traceparent else {}),
             "data": orjson.Fragment(data.model_dump_json()),
         },
         option=orjson.OPT_UTC_Z,

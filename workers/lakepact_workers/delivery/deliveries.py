@@ -12,17 +12,20 @@ from sqlalchemy import ColumnElement, Connection, select, update
 from lakepact_catalog.auth.event_visibility import EventVisibility
 from lakepact_catalog.model.principals import display_name
 from lakepact_catalog.model.records import Warehouse
+from lakepact_common import tracing
 from lakepact_common.addresses import Address
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.json_types import Json
 from lakepact_common.logs import logger
 from lakepact_events.outbox.log import EventLog
-from lakepact_workers.delivery.senders import DeliveryError, Sender
+from lakepact_workers.delivery.errors import DeliveryError
+from lakepact_workers.delivery.senders import Sender
 from lakepact_workers.queue import jobs
 from lakepact_workers.queue.completions import Completions
 from lakepact_workers.queue.jobs import Job, NewJob
 from lakepact_workers.resources import resource_store
-from lakepact_workers.resources.specs import Destination
+from lakepact_workers.resources.destinations import Destination
+from lakepact_workers.resources.resource_store import StoredResource
 
 JOB_KIND = "delivery"
 FAILED_EVENT_JOB_KIND = "event"  # an event that a handler failed on is listed, and retried, like a delivery
@@ -43,7 +46,7 @@ class Recipient:
     @classmethod
     def at(cls, address: Address, who: str, cipher: SecretCipher, holder: str) -> "Recipient":
         destination = Destination.from_address(address)
-        text = destination.model_dump_json()
+        text = destination.model_dump_json(exclude_none=True)
         lane = hashlib.sha256(text.encode()).hexdigest()[:32]
         return cls(lane, f"{who} ({destination})", holder, sealed=cipher.encrypt(text))
 
@@ -68,39 +71,51 @@ class Deliverer:
         recipient = Recipient(**job.payload["to"])
         event = job.payload["event"]
         log_fields = {"request_id": event.get("requestid"), "event_id": event["id"], "to": recipient.label}
+        tracing.describe({"lakepact.event.type": event["type"], "lakepact.delivery.to": recipient.label})
+        stored = None
         try:
             with self._completions.attempt(job):
-                destination, holder = self._destination(recipient)
+                stored = self._resource(recipient)
+                destination = self._destination(recipient, stored)
+                holder = stored.holder if stored else recipient.holder
                 if not self._may_see(job.lease_id, holder, orjson.dumps(event)):
+                    stored = None  # the receiver has not failed
                     raise DeliveryError(f"{display_name(holder)} may no longer see this event.", final=True)
-                self.sender.send(destination, job.payload["id"], event, job.payload["repeats"])
-                logger.info("delivered", **log_fields)
+                if self.sender.send(warehouse, destination, job.payload["id"], event, job.payload["repeats"]):
+                    logger.info("delivered", **log_fields)
+                    if stored and stored.failure:
+                        with self.log.database.write() as connection:
+                            resource_store.set_failure(connection, stored, None)
         except DeliveryError as error:
             logger.warning("not delivered", **log_fields, cause=str(error))
-            self._record_failure(job, recipient, error)
+            tracing.describe({"lakepact.delivery.error": str(error)}, failed=True)
+            self._record_failure(job, stored, error)
 
-    def _record_failure(self, job: Job, recipient: Recipient, error: DeliveryError) -> None:
+    def _record_failure(self, job: Job, stored: StoredResource | None, error: DeliveryError) -> None:
         with self.log.database.write() as connection:
+            if stored and not (stored.paused and stored.spec["kind"] == "Subscription"):
+                resource_store.set_failure(connection, stored, str(error), pause=error.gone)
             if error.final or job.attempts > len(RETRY_SECONDS):
                 jobs.set_state(connection, job, "dead", self.log.clock(), str(error))
             else:
                 delay = max(error.retry_after, RETRY_SECONDS[job.attempts - 1] * random.uniform(1, 1.2))
                 jobs.set_state(connection, job, "pending", self.log.clock() + delay, str(error))
-            if error.gone and recipient.resource:
-                resource_store.update_fields(connection, recipient.resource, paused=True)
 
-    def _destination(self, recipient: Recipient) -> tuple[Destination, str]:
-        """Returns the destination and its holder."""
-        if recipient.sealed:
-            return Destination.model_validate_json(self.cipher.decrypt(recipient.sealed)), recipient.holder
+    def _resource(self, recipient: Recipient) -> StoredResource | None:
+        if recipient.resource is None:
+            return None
         with self.log.database.read() as connection:
-            stored = resource_store.by_id(connection, recipient.resource or "")
+            return resource_store.by_id(connection, recipient.resource)
+
+    def _destination(self, recipient: Recipient, stored: StoredResource | None) -> Destination:
+        if recipient.sealed:
+            return Destination.model_validate_json(self.cipher.decrypt(recipient.sealed))
         if stored and stored.paused and stored.spec["kind"] == "Subscription":
             raise DeliveryError(
                 "The subscription is off, because its receiver answered 410. Apply it again.", final=True
             )
         if stored and (destination := stored.decrypt_destination(self.cipher)):
-            return destination, stored.holder
+            return destination
         raise DeliveryError(
             f"The {recipient.label} has been deleted, or has no destination any more.", final=True
         )

@@ -69,8 +69,11 @@ def on_events(batch: EventBatch) -> None:
     if batch.warehouse.upstream:
         committed = {table_of(event) for event, _ in batch.commits()}
         to_check |= check_results.with_open_findings(batch.connection, batch.warehouse, committed, "bypass")
+    traces = {table_of(event): event.traceparent for event, _ in batch.commits()}
     for name in sorted(to_check):
-        _schedule_data_check(batch.connection, batch.warehouse, name, batch.now)
+        _schedule_data_check(
+            batch.connection, batch.warehouse, name, batch.now, traceparent=traces.get(name, "")
+        )
     # A promise's history starts with its first check, though this data has passed at its commit.
     for name in sorted(
         contracts.governed(batch.connection, batch.warehouse, (first_rows | newly_named) - to_check)
@@ -118,11 +121,17 @@ class SloChecker:
 
 
 def _schedule_data_check(
-    connection: Connection, warehouse: Warehouse, name: Identifier, due: float, key_prefix: str = ""
+    connection: Connection,
+    warehouse: Warehouse,
+    name: Identifier,
+    due: float,
+    key_prefix: str = "",
+    traceparent: str = "",
 ) -> None:
     key = table_key(warehouse, name)
     lane = f"{DATA_JOB_KIND} {zlib.crc32(key.encode()) % _DATA_LANES}"
-    jobs.schedule_by(connection, warehouse.id, DATA_JOB_KIND, key_prefix + key, {"name": name}, due, lane)
+    payload = jobs.traced({"name": name}, traceparent)
+    jobs.schedule_by(connection, warehouse.id, DATA_JOB_KIND, key_prefix + key, payload, due, lane)
 
 
 def _start_watching(batch: EventBatch, name: Identifier, since: float) -> None:

@@ -36,6 +36,11 @@ class CommitCounter:
         _, keys = _parse(raw.spec)
         return not self._commits.keys().isdisjoint(keys)
 
+    def traceparent(self, raw: RawTrigger) -> str:
+        """Returns the trace of one of the commits to the trigger's inputs."""
+        _, keys = _parse(raw.spec)
+        return next((self._commits[key][-1].traceparent for key in keys if key in self._commits), "")
+
     def count(self, raw: RawTrigger) -> Counted:
         trigger, keys = _parse(raw.spec)
         progress = TriggerProgress.model_validate_json(raw.state)

@@ -1,10 +1,13 @@
 """Counts how much a trigger's inputs have changed since it last fired."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
 from lakepact_catalog.commit.change_summary import DATA_KINDS, SCHEMA_KINDS
+from lakepact_catalog.model import identifiers
 from lakepact_common.names import parse_name
 from lakepact_contracts.diff import PromiseRef
 from lakepact_events import types
@@ -42,6 +45,11 @@ def rows_of(key: str, changes: Sequence[types.Change]) -> int | Rewrite:
     )
 
 
+class Waiting(NamedTuple):
+    what: str
+    until: float | None = None
+
+
 class InputCommit:
     """A commit to a trigger's input. It holds what is the same for every trigger."""
 
@@ -49,6 +57,7 @@ class InputCommit:
         self.key = key
         self.data = data
         self.sequence = int(event.sequence)
+        self.traceparent = event.traceparent
         self.time = event.time.timestamp()
         self.changes = changes_on_main(data)
         self.amount = rows_of(key, self.changes)
@@ -72,6 +81,8 @@ class TriggerProgress(BaseModel):
     changed_at: float = 0
     ready_at: float | None = None
     fired_at: float | None = None
+    fired_because: str | None = None
+    last_run: str | None = None
 
     def reason(self, trigger: Trigger) -> str | None:
         """Returns why the trigger should fire, or None if it should not."""
@@ -89,11 +100,48 @@ class TriggerProgress(BaseModel):
         return f"{total:,} rows changed." if is_enough else None
 
     def due(self, trigger: Trigger) -> float:
+        return max(self._quiet_at(trigger), self._allowed_at(trigger))
+
+    def waiting(self, trigger: Trigger, now: float) -> Waiting:
+        """Says what keeps the trigger from firing, apart from the state of its inputs."""
+        if self.reason(trigger) is None:
+            return Waiting(
+                "a count of the rows that were rewritten" if self.unmeasured else self._lacking(trigger)
+            )
+        if (due := self.due(trigger)) <= now:
+            return Waiting("a worker to fire it")
+        if due == self._allowed_at(trigger):
+            return Waiting(f"{trigger.at_most_every} to pass since its last run (atMostEvery)", due)
+        return Waiting(f"{trigger.quiet_for} without a commit (quietFor)", due)
+
+    def _quiet_at(self, trigger: Trigger) -> float:
         quiet = seconds(trigger.quiet_for)
-        debounced = min(
-            self.changed_at + quiet, (self.ready_at or self.changed_at) + MAX_DEBOUNCE_FACTOR * quiet
+        return min(self.changed_at + quiet, (self.ready_at or self.changed_at) + MAX_DEBOUNCE_FACTOR * quiet)
+
+    def _allowed_at(self, trigger: Trigger) -> float:
+        return self.fired_at + seconds(trigger.at_most_every) if self.fired_at else 0
+
+    def _lacking(self, trigger: Trigger) -> str:
+        conditions = []
+        if threshold := trigger.when.rows_changed:
+            rows = (
+                int(threshold) - sum(self.rows.values())
+                if threshold.isdecimal()
+                else self._rows_to_share(trigger, threshold)
+            )
+            conditions.append(f"{rows:,} more changed row{'s' if rows > 1 else ''}")
+        if trigger.when.schema_changed:
+            conditions.append("a change of schema")
+        return ", or ".join(conditions) or "someone to fire it"
+
+    def _rows_to_share(self, trigger: Trigger, threshold: str) -> int:
+        """Returns how many rows the input lacks that is closest to its share."""
+        keys = (identifiers.key(parse_name(name)) for name in trigger.inputs)
+        percent = float(threshold[:-1])
+        return min(
+            max(1, math.ceil(percent * self.baseline.get(key, 0) / 100) - self.rows.get(key, 0))
+            for key in keys
         )
-        return max(debounced, self.fired_at + seconds(trigger.at_most_every) if self.fired_at else 0)
 
     def count(self, trigger: Trigger, commit: InputCommit) -> bool:
         """Adds a commit to its input. Returns whether the commit matters to the trigger."""

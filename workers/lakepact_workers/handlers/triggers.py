@@ -20,7 +20,7 @@ from lakepact_common.names import Identifier, format_name, parse_name
 from lakepact_events.outbox.log import EventLog, UnitOfWork, sequences
 from lakepact_events.types import Event
 from lakepact_iceberg.metadata.table import Table, summary_count
-from lakepact_workers.handlers import slo_checks
+from lakepact_workers.handlers import pin_expiry, slo_checks
 from lakepact_workers.handlers.trigger_counting import AT_ONCE, CommitCounter
 from lakepact_workers.handlers.trigger_inputs import RewriteMeter, writes_after
 from lakepact_workers.handlers.trigger_progress import TriggerProgress, rows_of
@@ -70,7 +70,8 @@ def _prepare(database: Database, warehouse: Warehouse, events: list[Event]) -> B
             if state != raw.state:
                 states.append((raw.id, state))
             if due is not None:
-                evaluations.append(_evaluation(warehouse, raw.id, batch.now if due == AT_ONCE else due))
+                due = batch.now if due == AT_ONCE else due
+                evaluations.append(_evaluation(warehouse, raw.id, due, current.traceparent(raw)))
         resource_store.set_states(batch.connection, states)
         jobs.schedule_all(batch.connection, evaluations)
 
@@ -80,8 +81,8 @@ def _prepare(database: Database, warehouse: Warehouse, events: list[Event]) -> B
 on_events = TwoStepHandler(_prepare)
 
 
-def _evaluation(warehouse: Warehouse, trigger_id: str, due: float) -> NewJob:
-    return NewJob.of(warehouse.id, JOB_KIND, trigger_id, {"id": trigger_id}, due)
+def _evaluation(warehouse: Warehouse, trigger_id: str, due: float, traceparent: str = "") -> NewJob:
+    return NewJob.of(warehouse.id, JOB_KIND, trigger_id, jobs.traced({"id": trigger_id}, traceparent), due)
 
 
 def schedule(connection: Connection, warehouse: Warehouse, trigger_id: str, due: float) -> None:
@@ -138,19 +139,22 @@ class TriggerRunner:
         trigger = Trigger.model_validate(stored.spec)
         pinned = snapshots or {}
 
-        def reset_progress(transaction: UnitOfWork, results: list[CommitResult]) -> None:
+        def reset_progress(transaction: UnitOfWork, results: list[CommitResult], run_id: str) -> None:
             connection = transaction.connection
             current = resource_store.by_id(connection, stored.id, lock=True)
             if current is None or current.state.get("fired_at") != stored.state.get("fired_at"):
                 raise AlreadyFiredError(f"Trigger {stored.name} has just fired")
             progress = _starting_from(connection, [(result.record, result.table) for result in results])
             progress.fired_at = progress.changed_at = self.log.clock()
+            progress.fired_because = reason
+            progress.last_run = run_id
             for (key, name), result in zip(names.items(), results, strict=True):
                 if name in pinned and result.table:
                     _carry_over(progress, trigger, key, result.table, pinned[name])
             resource_store.update_fields(connection, stored.id, state=progress.model_dump())
             if progress.unmeasured or progress.reason(trigger):
                 schedule(connection, warehouse, stored.id, self.log.clock())
+            pin_expiry.schedule(connection, warehouse, current, self.log.clock())
 
         request = TriggerRun(stored.name, reason, stored.holder, reset_progress, pinned)
         return self.runs.start(caller, warehouse, list(names.values()), request)
@@ -184,6 +188,7 @@ class TriggerRunner:
         progress.rows = {key: rows for key, rows in progress.rows.items() if key in names}
         resource_store.update_fields(connection, trigger_id, state=progress.model_dump())
         schedule(connection, warehouse, trigger_id, self.log.clock())
+        pin_expiry.schedule(connection, warehouse, stored, self.log.clock())
 
     def _measure_rewrites(self, warehouse: Warehouse, trigger_id: str) -> StoredResource | None:
         """Returns the trigger as it is afterwards."""

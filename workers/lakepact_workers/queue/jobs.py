@@ -69,6 +69,11 @@ class Job:
     attempts: int
     lease_id: str
 
+    @property
+    def traceparent(self) -> str:
+        """The trace of the event that the job is about, or that first scheduled it."""
+        return str(self.payload.get("event", self.payload).get("traceparent", ""))
+
 
 JobHandler = Callable[[Warehouse, Job], None]
 
@@ -120,6 +125,11 @@ _LEASED = (
     .where(jobs.c.holder == bindparam("lease"))
     .order_by(jobs.c.id)
 )
+
+
+def traced(payload: Json, traceparent: str) -> Json:
+    """Makes a job continue a trace."""
+    return payload | {"traceparent": traceparent} if traceparent else payload
 
 
 def enqueue_unique(

@@ -30,7 +30,8 @@ from lakepact_common.encryption import SecretCipher
 from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
 from lakepact_common.names import fold_case, is_readable
-from lakepact_workers.resources.specs import Destination, Subscription, Trigger
+from lakepact_workers.resources.destinations import Destination
+from lakepact_workers.resources.specs import Subscription, Trigger
 
 ResourceKind = Literal["Subscription", "Trigger"]
 
@@ -166,7 +167,8 @@ def matches(
 
 
 def _spec(resource: Subscription | Trigger) -> Json:
-    return resource.model_dump(exclude={"to"}, exclude_none=True)
+    spec = resource.model_dump(exclude={"to"}, exclude_none=True)
+    return spec | {"events": resource.wanted_events} if isinstance(resource, Subscription) else spec
 
 
 def apply(
@@ -184,7 +186,9 @@ def apply(
     old = lookup(connection, warehouse, resource.kind, resource.name, lock=True)
     if old and matches(old, cipher, resource, holder):
         return old.id, "unchanged"
-    encrypted_destination = cipher.encrypt(resource.to.model_dump_json()) if resource.to else None
+    encrypted_destination = (
+        cipher.encrypt(resource.to.model_dump_json(exclude_none=True)) if resource.to else None
+    )
     fields = {
         "name": resource.name,
         "spec": _spec(resource),
@@ -192,6 +196,9 @@ def apply(
         "label": str(resource.to or ""),
         "paused": bool(old and old.paused and resource.kind == "Trigger"),
         "holder": holder,
+        "failure": old.failure
+        if old and not old.paused and old.decrypt_destination(cipher) == resource.to
+        else None,
     }
     if old:
         update_fields(connection, old.id, **fields)
@@ -204,6 +211,16 @@ def apply(
 
 def update_fields(connection: Connection, resource_id: str, **fields: Any) -> None:
     connection.execute(update(resources).where(resources.c.id == resource_id).values(fields))
+
+
+def set_failure(
+    connection: Connection, stored: StoredResource, failure: str | None, pause: bool = False
+) -> None:
+    """Does nothing if the resource has been given another destination since it was read, or has none."""
+    is_same = (resources.c.id == stored.id) & (resources.c.destination == (stored.destination or ""))
+    connection.execute(
+        update(resources).where(is_same).values(failure=failure, **({"paused": True} if pause else {}))
+    )
 
 
 def remove(connection: Connection, resource_id: str) -> None:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from lakepact_catalog.store.warehouses import WarehouseStore
+from lakepact_common import tracing
 from lakepact_common.background import OwnThread, supervise, wait_for_signal
 from lakepact_common.db.engine import DB_UNAVAILABLE
 from lakepact_common.logs import describe_error, logger
@@ -32,7 +33,9 @@ class JobExecutor:
         """A handler ends its own job. If it fails, a delivery is retried for a day, and any other job for ever."""
         try:
             if warehouse := self.warehouses.by_id(job.warehouse_id):
-                self.handlers[job.kind](warehouse, job)
+                with tracing.resume(f"job {job.kind}", job.traceparent):
+                    tracing.describe({"lakepact.job.attempt": job.attempts})
+                    self.handlers[job.kind](warehouse, job)
         except Exception as error:
             logger.warning(
                 "a job failed, and will be tried again", kind=job.kind, cause=describe_error(error)

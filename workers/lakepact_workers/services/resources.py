@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import orjson
 from pydantic import Field
@@ -24,14 +23,14 @@ from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import versioned_names
 from lakepact_events.outbox.log import EventLog, envelope, positioned
 from lakepact_events.types import Data
-from lakepact_workers.delivery.egress_policy import BlockedAddressError
-from lakepact_workers.delivery.senders import DeliveryError, Sender
+from lakepact_workers.delivery.errors import DeliveryError
+from lakepact_workers.delivery.senders import Sender
 from lakepact_workers.handlers import triggers
-from lakepact_workers.handlers.trigger_progress import TriggerProgress
+from lakepact_workers.handlers.trigger_progress import TriggerProgress, Waiting
 from lakepact_workers.handlers.triggers import TriggerRunner
 from lakepact_workers.resources import resource_store
 from lakepact_workers.resources.resource_store import ResourceKind, StoredResource
-from lakepact_workers.resources.specs import Destination, Subscription, Trigger
+from lakepact_workers.resources.specs import Subscription, Trigger
 from lakepact_workers.runs import RunRecord
 from lakepact_workers.services.ownership import Ownership
 
@@ -58,8 +57,16 @@ class ResourceView(ResponseModel):
     """The kind of destination and its host. The rest may be secret."""
     holder: str
     status: str
+    """on, paused, or one of held, failing and off with a colon and the reason."""
+    failure: str | None = None
+    """Why the last attempt at a delivery failed, if it did."""
     rows_changed: int | None = None
     fired_at: datetime | None = None
+    fired_because: str | None = None
+    last_run: str | None = None
+    waiting_for: str | None = None
+    waiting_until: datetime | None = None
+    """When the trigger will fire if nothing changes. It is null if that does not depend on time alone."""
 
 
 class ResourceList(ResponseModel):
@@ -143,11 +150,14 @@ class ResourceService:
             "lakepact.subscription.tested", str(uuid.uuid4()), stored.name, data, self.log.clock(), 1
         )
         event = orjson.loads(positioned(body, 0))
+        failure = None
         try:
-            self.sender.send(destination, event["id"], event)
+            self.sender.send(warehouse, destination, event["id"], event)
         except DeliveryError as error:
-            return SubscriptionTestResult(delivered=False, error=str(error))
-        return SubscriptionTestResult(delivered=True)
+            failure = str(error)
+        with self.log.database.write() as connection:
+            resource_store.set_failure(connection, stored, failure)
+        return SubscriptionTestResult(delivered=failure is None, error=failure or "")
 
     def fire_trigger(self, caller: Caller, warehouse_name: str, name: str) -> RunRecord:
         warehouse, stored = self._find(caller, warehouse_name, "Trigger", name)
@@ -173,7 +183,11 @@ class ResourceService:
         self, caller: Caller, warehouse: Warehouse, resource: Subscription | Trigger
     ) -> PreparedResource:
         """Raises unless the caller may apply the resource."""
-        self._check_destination(resource.to)
+        try:
+            if resource.to:
+                self.sender.check(resource.to)
+        except DeliveryError as error:
+            raise BadRequestError(str(error)) from None
         if isinstance(resource, Trigger):
             inputs = list(map(parse_identifier, resource.inputs))
             for table in self.access.table_securables(warehouse, inputs):
@@ -239,30 +253,35 @@ class ResourceService:
                 f"Use {format_name(versioned.record.name)}."
             )
 
-    def _check_destination(self, destination: Destination | None) -> None:
-        if destination is None or destination.url is None:
-            return
-        url = urlsplit(destination.url)
-        try:
-            self.sender.egress.check_literal(
-                url.hostname or "", url.port or (443 if url.scheme == "https" else 80)
-            )
-        except BlockedAddressError as error:
-            raise BadRequestError(str(error)) from None
-
     def _view(self, warehouse: Warehouse, stored: StoredResource) -> ResourceView:
         view = partial(
-            ResourceView, name=stored.name, spec=stored.spec, to=stored.label, holder=stored.holder
+            ResourceView,
+            name=stored.name,
+            spec=stored.spec,
+            to=stored.label,
+            holder=stored.holder,
+            failure=stored.failure,
         )
+        status = f"failing: {stored.failure}" if stored.failure else "on"
         if stored.spec["kind"] == "Subscription":
-            return view(status="off: its receiver answered 410" if stored.paused else "on")
-        blocked = self.triggers.blocked_reason(warehouse, stored)
-        status = f"held: {blocked}" if blocked else "on"
+            return view(status="off: its receiver answered 410" if stored.paused else status)
         progress = TriggerProgress(**stored.state)
+        if stored.paused:
+            status = "paused"
+            waiting = Waiting("someone to resume it")
+        elif blocked := self.triggers.blocked_reason(warehouse, stored):
+            status = f"held: {blocked}"
+            waiting = Waiting(f"its inputs, because {blocked}")
+        else:
+            waiting = progress.waiting(Trigger.model_validate(stored.spec), self.log.clock())
         return view(
-            status="paused" if stored.paused else status,
+            status=status,
             rows_changed=sum(progress.rows.values()),
             fired_at=to_datetime(progress.fired_at) if progress.fired_at else None,
+            fired_because=progress.fired_because,
+            last_run=progress.last_run,
+            waiting_for=waiting.what,
+            waiting_until=to_datetime(waiting.until) if waiting.until else None,
         )
 
     def _audit(

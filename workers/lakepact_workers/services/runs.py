@@ -1,6 +1,7 @@
 """Starts, lists and ends runs. A run is visible to those who may describe its inputs."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from pydantic import Field
 
@@ -12,17 +13,38 @@ from lakepact_catalog.model.principals import display_name
 from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.model.records import Warehouse
 from lakepact_common.db.engine import Database
-from lakepact_common.errors import AccessDeniedError
+from lakepact_common.errors import AccessDeniedError, BadRequestError
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, parse_identifier
 from lakepact_workers import runs
+from lakepact_workers.resources.specs import Duration, seconds
 from lakepact_workers.runs import RunRecord, RunRecorder, RunReport
 from lakepact_workers.services.ownership import Ownership
+
+MAX_RELEASED = 100
 
 
 class StartRunRequest(RequestModel):
     inputs: list[LongStr] = Field(max_length=1000)
     branches: dict[LongStr, ShortStr] = Field(default={}, max_length=1000)
     """The branch of each input that is not read from `main`."""
+
+
+class ReleaseRunsRequest(RequestModel):
+    """A run is released if it meets every condition that is given. At least one is needed."""
+
+    trigger: ShortStr | None = None
+    older_than: Duration | None = None
+    keep: int | None = Field(default=None, ge=0)
+    """How many of the trigger's newest pinned runs to leave."""
+    include_running: bool = False
+    dry_run: bool = False
+
+
+class ReleasedRuns(ResponseModel):
+    runs: list[str]
+    """The ids, oldest first. A dry run lists all that would be released."""
+    remaining: int
+    """One request releases at most 100 runs. Repeat it for the rest."""
 
 
 class RunList(ResponseModel):
@@ -78,6 +100,34 @@ class RunService:
             if not self._has_on_inputs(caller, "own", ownership.warehouse, run):
                 raise _held_by_another(run)
         return self.recorder.release(caller, ownership.warehouse, run.id)
+
+    def release_many(self, caller: Caller, warehouse_name: str, request: ReleaseRunsRequest) -> ReleasedRuns:
+        """Runs that the caller may not release are passed over, and do not count towards `keep`."""
+        if not (request.trigger or request.older_than):
+            raise BadRequestError("Name a trigger or an age, to say which runs to release")
+        if request.keep is not None and not request.trigger:
+            raise BadRequestError("keep counts the runs of one trigger, so it needs that trigger's name")
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        controls = cache(Ownership(self.access, caller.principal, warehouse).controls)
+        with self.database.read() as connection:
+            pinned = runs.pinned(connection, warehouse, request.trigger or "")
+        own = [run for run in pinned if controls(run.holder) or self._owns_inputs(caller, warehouse, run.id)]
+        newest = self.recorder.log.clock() - seconds(request.older_than or "0")
+        chosen = [
+            run.id
+            for run in reversed(own[request.keep or 0 :])
+            if run.started_at <= newest and (request.include_running or run.status != "running")
+        ]
+        if request.dry_run:
+            return ReleasedRuns(runs=chosen, remaining=0)
+        for run_id in chosen[:MAX_RELEASED]:
+            self.recorder.release(caller, warehouse, run_id)
+        return ReleasedRuns(runs=chosen[:MAX_RELEASED], remaining=len(chosen[MAX_RELEASED:]))
+
+    def _owns_inputs(self, caller: Caller, warehouse: Warehouse, run_id: str) -> bool:
+        with self.database.read() as connection:
+            run = runs.lookup(connection, warehouse, run_id)
+        return run is not None and self._has_on_inputs(caller, "own", warehouse, run)
 
     def _find(self, caller: Caller, warehouse_name: str, run_id: str) -> tuple[Ownership, RunRecord]:
         ownership = Ownership(self.access, caller.principal, self.resolver.warehouse(caller, warehouse_name))

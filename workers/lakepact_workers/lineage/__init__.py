@@ -1,0 +1,1 @@
+"""Describes what happens in the catalog as OpenLineage events."""
