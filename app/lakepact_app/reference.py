@@ -26,7 +26,7 @@ from lakepact_app.cli.help_sections import SECTIONS
 from lakepact_app.settings import Settings
 
 _GENERATED = "<!-- Generated from the code by `make schemas`. Do not edit this page. -->"
-_INTEGRATIONS = ("lakepact.kedro", "lakepact.pyiceberg")
+_INTEGRATIONS = ("lakepact.dagster", "lakepact.kedro", "lakepact.mlflow", "lakepact.pyiceberg")
 _SIGNATURE_WIDTH = 100
 
 _CLI_INTRODUCTION = """\
@@ -58,7 +58,8 @@ _PYTHON_INTRODUCTION = """\
 The public Python API is the names on this page and the event classes in `lakepact_events.types`. All other
 modules are private and may change in any release. For examples, see the guides to
 [the client](../guides/python-client.md), [consuming events](../guides/consume-events.md),
-[retraining](../guides/retraining.md) and [Kedro](../guides/kedro.md)."""
+[retraining](../guides/retraining.md), [Dagster](../guides/dagster.md), [MLflow](../guides/mlflow.md) and
+[Kedro](../guides/kedro.md)."""
 
 
 def pages() -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 python train.py RUN_ID    train once; the same id always gives the same model
 python train.py           listen on TRAINER_PORT for the trigger's webhook
+
+If MLFLOW_TRACKING_URI is set, each model is logged to MLflow.
 """
 
 import hashlib
@@ -27,7 +29,23 @@ def train(run_id):
         features = np.column_stack([flights[name] for name in FEATURES])
         model = Ridge(run.parameters["alpha"]).fit(features, flights["arr_delay"])
         run.metrics = {"rows": len(flights), "model": hashlib.sha256(model.coef_.tobytes()).hexdigest()}
+        if os.environ.get("MLFLOW_TRACKING_URI"):
+            log_to_mlflow(run, model)
         print(run.metrics["model"], flush=True)
+
+
+def log_to_mlflow(run, model):
+    import mlflow
+
+    from lakepact.mlflow import log_inputs
+
+    with mlflow.start_run():
+        log_inputs(run)
+        mlflow.log_params(run.parameters)
+        mlflow.log_metric("rows", run.metrics["rows"])
+        mlflow.sklearn.log_model(
+            model, name="delays", registered_model_name="delay-model", pip_requirements=["scikit-learn"]
+        )
 
 
 def listen():

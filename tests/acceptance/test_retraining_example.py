@@ -14,7 +14,9 @@ EXAMPLE = ROOT / "examples/retraining"
 
 
 @pytest.mark.slow
-def test_the_example_retrains_on_new_data_and_reproduces_a_model_by_run_id(sqlite_server):
+def test_the_example_retrains_on_new_data_and_reproduces_a_model_by_run_id(sqlite_server, mlflow_store):
+    from lakepact.mlflow import run_id_of
+
     sqlite_server.catalog.create_namespace("nyc")
     table, trainer = sqlite_server.catalog.create_table("nyc.flights", flights().schema), Program()
     trainer.command = [sys.executable, EXAMPLE / "train.py"]
@@ -37,9 +39,13 @@ def test_the_example_retrains_on_new_data_and_reproduces_a_model_by_run_id(sqlit
             == 0
         )
         table.append(month(1))
-        first = eventually(lambda: trained(1), 90)
+        first = eventually(lambda: trained(1), 180)
         table.refresh().overwrite(month(2))
         second = eventually(lambda: trained(2), 90)
+        assert [run_id_of(f"models:/delay-model/{version}") for version in (1, 2)] == [
+            first["id"],
+            second["id"],
+        ]
     assert (first["metrics"]["rows"], first["parameters"]) == (26_398, {"alpha": 1.0})
     assert second["metrics"]["model"] != first["metrics"]["model"]
     repeat = subprocess.run(

@@ -11,7 +11,14 @@ from inspect import Parameter
 
 from pydantic import BaseModel
 
-MODULES = ["lakepact", "lakepact.kedro", "lakepact.pyiceberg", "lakepact_events.types"]
+MODULES = [
+    "lakepact",
+    "lakepact.dagster",
+    "lakepact.kedro",
+    "lakepact.mlflow",
+    "lakepact.pyiceberg",
+    "lakepact_events.types",
+]
 PROTOCOL_METHODS = {"__enter__", "__exit__", "__aenter__", "__aexit__", "__iter__", "__aiter__"}
 
 
