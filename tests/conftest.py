@@ -6,7 +6,7 @@ import structlog
 import trustme
 from hypothesis import HealthCheck, settings
 
-from tests.support import gateways, identity, lakes, services
+from tests.support import containers, gateways, identity, lakes, services
 from tests.support import java as java_peer
 from tests.support.receivers import Receiver
 
@@ -31,9 +31,19 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def local_postgres():
     with services.Postgres() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres(request):
+    """A container where a Docker engine answers, and otherwise the local program."""
+    if containers.engine():
+        with containers.PostgresContainer() as running:
+            yield running
+    else:
+        yield request.getfixturevalue("local_postgres")
 
 
 @pytest.fixture(scope="session")

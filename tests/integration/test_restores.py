@@ -34,7 +34,8 @@ class Site:
         self.folder = folder
         self.file = folder / "catalog.db"
         self.saved = folder / "saved"
-        self.postgres = request.getfixturevalue("postgres") if "postgres" in means else None
+        # The local pg_dump may be too old for a container's server.
+        self.postgres = request.getfixturevalue("local_postgres") if "postgres" in means else None
         self.url = self.postgres.database() if self.postgres else f"sqlite:///{self.file}"
 
     def serve(self, **settings):

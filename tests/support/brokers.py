@@ -8,7 +8,7 @@ import nats
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient
 
-from tests.support import services
+from tests.support import containers, services
 
 
 class OAuthKafka(services.Kafka):
@@ -40,7 +40,7 @@ class OAuthKafka(services.Kafka):
 def broker_of(kind, request):
     """Yields the URL of an empty stream or topic, or None if `kind` is not a broker."""
     if kind == "nats":
-        with services.Nats() as running:
+        with containers.nats() as running:
             yield running.url
     else:
         yield request.getfixturevalue("kafka").fresh_url() if kind == "kafka" else None

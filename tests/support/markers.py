@@ -39,6 +39,7 @@ FIXTURE_MARKERS = {
     "java": "java",
     "kafka": "kafka",
     "keycloak": "keycloak",
+    "local_postgres": "postgres",
     "minio": "minio",
     "openfga": "openfga",
     "postgres": "postgres",

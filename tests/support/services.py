@@ -127,7 +127,31 @@ class Program:
         shutil.rmtree(self.folder, ignore_errors=True)
 
 
-class Postgres(Program):
+class PostgresAccess:
+    """Reaches a PostgreSQL that listens on `self.port`, whether it is a program or a container."""
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def ready(self):
+        import psycopg
+
+        try:
+            psycopg.connect(self.url()).close()
+        except psycopg.OperationalError:
+            return False
+        return True
+
+    def database(self):
+        import psycopg
+
+        name = f"test_{uuid.uuid4().hex}"
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Postgres(PostgresAccess, Program):
     marker = "postgres"
     stop_signal = signal.SIGQUIT  # an immediate stop, which also ends its children
 
@@ -151,26 +175,6 @@ class Postgres(Program):
             "-k",
             "",
         ]
-
-    def url(self, database="postgres"):
-        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
-
-    def ready(self):
-        import psycopg
-
-        try:
-            psycopg.connect(self.url()).close()
-        except psycopg.OperationalError:
-            return False
-        return True
-
-    def database(self):
-        import psycopg
-
-        name = f"test_{uuid.uuid4().hex}"
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return self.url(name)
 
 
 class PgBouncer(Program):
