@@ -6,8 +6,6 @@ row count. Tables are read by reflection, so a later release can load the file a
 
 import base64
 import gzip
-import os
-import tempfile
 import time
 import zlib
 from collections.abc import Iterator
@@ -27,6 +25,7 @@ from lakepact_common.db.engine import Database
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import BadRequestError, UnavailableError
 from lakepact_common.iterables import chunks
+from lakepact_common.new_files import create_atomically
 from lakepact_events.outbox import restores
 from lakepact_events.outbox.log import last_position
 
@@ -36,7 +35,7 @@ FORMAT = "lakepact-backup-1"
 def create(database: Database, cipher: SecretCipher, file: Path) -> int:
     """Writes a consistent backup, even while servers are running. Returns the number of rows."""
     count = 0
-    with database.read() as connection, tempfile.NamedTemporaryFile(dir=file.parent) as temporary:
+    with database.read() as connection, create_atomically(file) as stream:
         connection.exec_driver_sql(
             "BEGIN" if database.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
         )
@@ -44,7 +43,7 @@ def create(database: Database, cipher: SecretCipher, file: Path) -> int:
             raise BadRequestError(
                 "There is no catalog in this database. Set --data or LAKEPACT_DATABASE_URL."
             )
-        with gzip.GzipFile(fileobj=temporary, mode="wb", compresslevel=3, filename="") as out:
+        with gzip.GzipFile(fileobj=stream, mode="wb", compresslevel=3, filename="") as out:
             out.write(_encode_line({"format": FORMAT, "revision": revision, "key": cipher.encrypt(FORMAT)}))
             for table in _reflect_tables(connection).values():
                 out.write(_encode_line({"table": table.name, "columns": table.c.keys()}))
@@ -53,9 +52,6 @@ def create(database: Database, cipher: SecretCipher, file: Path) -> int:
                     count += 1
             out.write(_encode_line({"rows": count}))
         connection.rollback()
-        temporary.flush()
-        os.fsync(temporary.fileno())
-        os.link(temporary.name, file)  # atomic, and fails if the file exists
     return count
 
 

@@ -2,9 +2,9 @@
 
 import asyncio
 import gc
-import signal
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 
-from lakepact_app import housekeeping, secret_key, wiring
+from lakepact_app import event_loop, housekeeping, secret_key, wiring
 from lakepact_app.api import application as management_api
 from lakepact_app.api.metrics import ProcessMetrics, SharedMetrics
 from lakepact_app.console.site import Console
@@ -38,6 +38,7 @@ from lakepact_events.brokers.base import BrokerUrl
 from lakepact_events.outbox import restores
 from lakepact_events.outbox.feed import Feed
 from lakepact_events.outbox.relay import Relay
+from lakepact_iceberg.io import locations
 
 _Task = Coroutine[Any, Any, Any]
 
@@ -87,7 +88,7 @@ def application(container: Container, siblings: Siblings | None = None) -> Starl
 
 
 def _create_default_warehouse(settings: Settings, services: Services) -> None:
-    services.warehouses.create_default(f"file://{settings.folder() / 'warehouse'}")
+    services.warehouses.create_default(locations.from_path(settings.folder() / "warehouse"))
 
 
 def _repeat(name: str, function: Callable[[], None], seconds: float) -> _Task:
@@ -156,6 +157,12 @@ class Server(uvicorn.Server):
         )
         super().__init__(config)
         self._feed: Feed = app.state.feed
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        if sys.platform == "win32":
+            event_loop.run(self.serve(sockets))
+        else:
+            super().run(sockets)  # on uvloop
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._feed.close()
@@ -239,8 +246,7 @@ def run_workers(
 ) -> None:
     async def run_until_signal() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        event_loop.on_stop_signal(stop.set)
         worker = container.worker()
         # The feed also numbers the events that jobs emit here, which wakes the relay on a server.
         feed = Feed(container.log, has_siblings=siblings is not None)
@@ -252,7 +258,7 @@ def run_workers(
             await stop.wait()
 
     gc.freeze()
-    asyncio.run(run_until_signal())
+    event_loop.run(run_until_signal())
 
 
 @asynccontextmanager

@@ -1,10 +1,8 @@
 """The server's settings. Each field is read from an environment variable: `data` is `LAKEPACT_DATA`."""
 
 import json
-import os
 import re
 import secrets
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +14,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from lakepact_catalog.auth.issuer_settings import IssuerSettings
 from lakepact_common import durations
 from lakepact_common.errors import ConfigurationError
+from lakepact_common.new_files import create_atomically
 from lakepact_workers.resources.destinations import signing_key
 from lakepact_workers.resources.specs import seconds
 
@@ -260,9 +259,9 @@ class Settings(BaseSettings):
             return self.secret_key.get_secret_value().split(",")
         file = self.folder() / "secret.key"
         if not file.exists():
-            with tempfile.NamedTemporaryFile("w", dir=file.parent) as temporary, suppress(FileExistsError):
-                temporary.write(secrets.token_urlsafe(32))
-                temporary.flush()
-                os.fsync(temporary.fileno())
-                os.link(temporary.name, file)  # atomic, and the first of two servers wins
+            with (
+                suppress(FileExistsError),
+                create_atomically(file) as stream,
+            ):  # the first of two servers wins
+                stream.write(secrets.token_urlsafe(32).encode())
         return [file.read_text().strip()]

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from sqlalchemy import text
 
+from lakepact_iceberg.io import locations
 from tests.support import lakes, services
 from tests.support.lakes import TestServer, error, new_snapshot, ok, violated_rules
 from tests.support.services import eventually
@@ -20,6 +21,20 @@ def create(lake, location, options=None, name="second", **more):
         "/management/v1/warehouses",
         json={"name": name, "location": location, "options": options or {}, **more},
     )
+
+
+@pytest.mark.parametrize(("is_on_drive", "file_io"), [(True, "FsspecFileIO"), (False, "PyArrowFileIO")])
+def test_pyiceberg_uses_fsspec_on_a_windows_drive_and_duckdb_still_reads(
+    sqlite_server, is_on_drive, file_io, monkeypatch
+):
+    monkeypatch.setattr(locations, "is_on_drive", lambda _: is_on_drive)
+    lake = TestServer(sqlite_server.url)
+    lake.catalog.create_namespace("drive")
+    rows = pa.table({"v": [1]})
+    table = lake.catalog.create_table("drive.t", rows.schema)
+    table.append(rows)
+    assert type(table.io).__name__ == file_io
+    assert lake.duckdb().execute("SELECT v FROM lake.drive.t").fetchall() == [(1,)]
 
 
 def test_warehouses_are_grouped_in_projects_and_isolated(lake, tmp_path):

@@ -1,5 +1,6 @@
 """Reads a contract file and prints diagnostics about it as text, JSON or GitHub annotations."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from enum import StrEnum
@@ -54,7 +55,11 @@ class FileReporter:
 
     def report(self, severity: Literal["error", "warning", "notice"], message: str, line: int = 0) -> None:
         if self.format is Format.GITHUB:
-            location = _escape_annotation(str(self.file)).replace(":", "%3A").replace(",", "%2C")
+            location = (
+                _escape_annotation(str(self.file).replace(os.sep, "/"))
+                .replace(":", "%3A")
+                .replace(",", "%2C")
+            )
             echo(f"::{severity} file={location},line={line or 1}::{_escape_annotation(message)}")
         elif self.format is Format.TEXT:
             # One line each: a name with a line break could otherwise pass for a workflow command in CI.

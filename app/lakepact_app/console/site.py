@@ -2,6 +2,7 @@
 
 import hmac
 import inspect
+import mimetypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -46,6 +47,8 @@ class Console:
             Route(path, partial(self._serve, handler), methods=[method])
             for (method, path), handler in PAGES.items()
         ]
+        # Windows' registry may call scripts plain text, which `nosniff` forbids a browser to run.
+        mimetypes.add_type("text/javascript", ".js")
         return [*pages, Mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))]
 
     async def _serve(self, handler: Callable[..., Any], request: Request) -> Response:

@@ -84,7 +84,8 @@ class Receiver(ThreadingHTTPServer):
 def run(keep: bool) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the server is stopped with us
     with (
-        tempfile.TemporaryDirectory(prefix="lakepact-demo-") as folder,
+        # On Windows, the server may hold its files open for a moment after it was stopped.
+        tempfile.TemporaryDirectory(prefix="lakepact-demo-", ignore_cleanup_errors=True) as folder,
         _server(Path(folder)) as url,
         Client(url, "default") as client,
     ):

@@ -100,8 +100,7 @@ def get_config(context: IcebergContext) -> Json:
         if "{prefix}" in route.path and (features is None or _is_served(route.path, features))
     ]
     return {
-        "defaults": {},
-        "overrides": {"prefix": context.services.warehouses.stored_name(context.caller, name)},
+        **context.services.warehouses.catalog_config(context.caller, name),
         "endpoints": endpoints,
         "idempotency-key-lifetime": IDEMPOTENCY_KEY_LIFETIME,
     }

@@ -31,7 +31,7 @@ from lakepact_common.errors import (
 from lakepact_common.models import RequestModel, ResponseModel
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_events.types import WarehouseData
-from lakepact_iceberg.io import stores
+from lakepact_iceberg.io import locations, stores
 
 _UPDATE_ATTEMPTS = 20
 # A warehouse's name is its prefix in a URL, and the default warehouse is also served without a prefix.
@@ -95,9 +95,15 @@ class WarehouseService:
     def show(self, caller: Caller, name: str) -> WarehouseView:
         return self._view(caller, self.resolver.warehouse(caller, name))
 
-    def stored_name(self, caller: Caller, name: str) -> str:
-        """Returns a warehouse's name in the letter case that it was created with."""
-        return self.resolver.warehouse(caller, name).name
+    def catalog_config(self, caller: Caller, name: str) -> dict[str, dict[str, str]]:
+        """Returns the `defaults` and `overrides` of an engine's catalog. The prefix is the name in its stored case."""
+        warehouse = self.resolver.warehouse(caller, name)
+        defaults = {}
+        # PyIceberg's default FileIO would look for the path /C:/... This cannot go in a table's `config`, because
+        # DuckDB takes anything there for S3 credentials.
+        if locations.is_on_drive(warehouse.location):
+            defaults["py-io-impl"] = "pyiceberg.io.fsspec.FsspecFileIO"
+        return {"defaults": defaults, "overrides": {"prefix": warehouse.name}}
 
     def has_upstream(self, name: str) -> bool:
         """It only chooses the threads that serve a request, and so takes no caller."""

@@ -29,7 +29,7 @@ def prepare(location: str) -> str:
     location = locations.normalize(location)
     if location.startswith("file://"):
         try:
-            Path(location.removeprefix("file://")).mkdir(parents=True, exist_ok=True)
+            Path(locations.to_path(location)).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise BadRequestError(f"Cannot create the directory {location}: {error.strerror}") from None
     return location

@@ -152,7 +152,7 @@ def _parse(uri: str) -> URL:
 
 
 def _socket_of(connection: Any) -> socket.socket:
-    return socket.socket(fileno=os.dup(connection.fileno()))
+    return socket.socket(fileno=socket.dup(connection.fileno()))  # on Windows, `os.dup` takes no socket
 
 
 @contextmanager

@@ -67,7 +67,8 @@ def run_queries(
 
 def run_program(name: str, job: Json, seconds: float | None = None) -> list[Any]:
     """Runs a program of this folder, and returns the values that it prints. Raises TimeoutExpired after `seconds`."""
-    environment = {key: os.environ[key] for key in ("PYTHONPATH", "HOME", "SYSTEMROOT") if key in os.environ}
+    passed_on = ("PYTHONPATH", "HOME", "SYSTEMROOT", "USERPROFILE", "TEMP")  # the last three are for Windows
+    environment = {key: os.environ[key] for key in passed_on if key in os.environ}
     process = subprocess.run(
         [sys.executable, "-P", str(Path(__file__).with_name(name))],
         input=json.dumps(job).encode(),

@@ -20,7 +20,7 @@ class LocalStore:
 
     def __init__(self, root: str) -> None:
         self._root = locations.resolve(root)
-        self._root_path = Path(self._root.removeprefix("file://"))
+        self._root_path = Path(locations.to_path(self._root))
 
     def read(self, location: str, max_bytes: int = MAX_READ_BYTES) -> bytes:
         with self.open(location) as file, self._translate_errors(location):
@@ -59,7 +59,7 @@ class LocalStore:
             self._make_directories(self._path(folder))
 
     def has_lost(self, location: str) -> bool:
-        return not os.access(locations.normalize(location).removeprefix("file://"), os.F_OK) and any(
+        return not os.access(locations.to_path(locations.normalize(location)), os.F_OK) and any(
             self._list_root()
         )
 
@@ -83,10 +83,12 @@ class LocalStore:
                 for name in names:
                     with suppress(FileNotFoundError):
                         status = Path(parent, name).lstat()
-                        yield FileInfo(f"file://{parent}/{name}", status.st_size, status.st_mtime)
+                        yield FileInfo(
+                            f"{locations.from_path(parent)}/{name}", status.st_size, status.st_mtime
+                        )
 
     def _path(self, location: str) -> Path:
-        return Path(inside(location, self._root).removeprefix("file://"))
+        return Path(locations.to_path(inside(location, self._root)))
 
     def _make_directories(self, folder: Path) -> None:
         if not folder.is_dir():

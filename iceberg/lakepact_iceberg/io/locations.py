@@ -2,15 +2,21 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
+from pathlib import PurePath
 from urllib.parse import unquote
 
 from lakepact_common.errors import BadRequestError
 
 MAX_BYTES = 2000
 
+_IS_WINDOWS = sys.platform == "win32"
+# People and engines write C:\lake, /C:/lake, file:/C:/lake, file://C:/lake and file:///C:/lake.
+_DRIVE_PATH = re.compile(r"(?:file:/{0,3}|/)?([a-z]):([/\\].*)", re.IGNORECASE | re.DOTALL)
+_ON_DRIVE = re.compile(r"file:///[A-Z]:(/|$)")
 _SCHEMES = {"s3": "s3", "s3a": "s3", "s3n": "s3", "gs": "gs", "gcs": "gs", "abfs": "abfss", "abfss": "abfss"}
 _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(/.*)?", re.DOTALL)
 _SCHEME_AND_AUTHORITY = re.compile("^[A-Za-z][A-Za-z0-9+.-]*:(//[^/]*)?")
@@ -21,6 +27,8 @@ _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\?#]|//|(?:/|%2f|%5c)(?:\.|%2e){1,2}(?:
 @lru_cache(maxsize=4096)
 def normalize(location: str) -> str:
     """Returns `scheme://authority/path`, with one spelling for each scheme and no trailing slash."""
+    if _IS_WINDOWS and (drive := _DRIVE_PATH.fullmatch(location)):
+        location = f"file:///{drive[1].upper()}:" + drive[2].replace("\\", "/")
     match = _URI.fullmatch(f"file://{location}" if location.startswith("/") else location)
     if not match or len(location.encode()) > MAX_BYTES:
         raise BadRequestError(f"{location[:200]!r} is not an absolute location of at most {MAX_BYTES} bytes")
@@ -41,11 +49,29 @@ def normalize(location: str) -> str:
 def resolve(location: str) -> str:
     """Normalizes a location, and follows symbolic links."""
     location = normalize(location)
-    return (
-        f"file://{os.path.realpath(location.removeprefix('file://'))}"
-        if location.startswith("file://")
-        else location
-    )
+    return from_path(os.path.realpath(to_path(location))) if location.startswith("file://") else location
+
+
+def from_path(path: PurePath | str) -> str:
+    """Returns the location of an absolute local path. It is not percent-encoded, because engines do not decode it."""
+    if not _IS_WINDOWS:
+        return f"file://{path}"
+    if not _DRIVE_PATH.fullmatch(str(path)):
+        raise BadRequestError(f"{path} is not on a local drive. A warehouse cannot be on a network share.")
+    return "file:///" + str(path).replace("\\", "/")
+
+
+def to_path(location: str) -> str:
+    """Returns the local path of a normalized `file://` location."""
+    if _IS_WINDOWS and is_on_drive(location):
+        drive, _, rest = location.removeprefix("file:///").partition("/")
+        return f"{drive}/{rest}"  # without the slash, `C:` would be that drive's working directory
+    return location.removeprefix("file://")
+
+
+def is_on_drive(location: str) -> bool:
+    """Returns True if a normalized location starts with a Windows drive letter."""
+    return _ON_DRIVE.match(location) is not None
 
 
 def spellings(files: Iterable[str]) -> set[str]:

@@ -1,5 +1,9 @@
 """Tests normalizing and comparing storage locations."""
 
+import ntpath
+from pathlib import PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
+
 import pytest
 
 from lakepact_common.errors import BadRequestError
@@ -25,3 +29,56 @@ def test_an_ambiguous_location_is_rejected(path):
 )
 def test_only_a_location_below_a_prefix_is_within_it(path, is_within):
     assert locations.is_within(f"s3://lake/{path}", "s3://lake/orders") is is_within
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    monkeypatch.setattr(locations, "_IS_WINDOWS", True)
+    monkeypatch.setattr(locations, "os", SimpleNamespace(path=ntpath))
+    monkeypatch.setattr(locations, "normalize", locations.normalize.__wrapped__)  # without its cache
+
+
+@pytest.mark.parametrize("path", ["/my lake/100%", "/C:/lake"])
+def test_a_posix_path_is_its_location_as_it_stands(path):
+    assert locations.from_path(PurePosixPath(path)) == f"file://{path}"
+    assert locations.to_path(f"file://{path}") == path
+
+
+def test_a_windows_path_is_rejected_on_other_platforms():
+    with pytest.raises(BadRequestError):
+        locations.normalize(r"C:\lake")
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        r"C:\my lake\t",
+        "c:/my lake/t/",
+        "/C:/my lake/t",
+        "file:/C:/my lake/t",
+        r"file://C:\my lake\t",
+        "file:///c:/my lake/t",
+    ],
+)
+def test_a_location_on_a_drive_has_one_normal_form(windows, location):
+    assert locations.normalize(location) == locations.resolve(location) == "file:///C:/my lake/t"
+    assert "/C:/my lake/t" in locations.spellings([location])  # or its file would count as an orphan
+
+
+@pytest.mark.parametrize("path", [r"C:\Users\Zoë\my lake", "D:\\"])
+def test_a_windows_path_survives_the_round_trip(windows, path):
+    location = locations.normalize(locations.from_path(PureWindowsPath(path)))
+    assert PureWindowsPath(locations.to_path(location)) == PureWindowsPath(path)
+
+
+@pytest.mark.parametrize(
+    "location", [r"C:\lake\..\Windows", "C:lake", r"\\server\share", "file://server/share", r"s3://lake/a\b"]
+)
+def test_an_ambiguous_or_remote_windows_path_is_rejected(windows, location):
+    with pytest.raises(BadRequestError):
+        locations.normalize(location)
+
+
+def test_a_network_share_has_no_location(windows):
+    with pytest.raises(BadRequestError, match="network share"):
+        locations.from_path(PureWindowsPath(r"\\server\share\lake"))
