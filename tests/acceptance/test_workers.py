@@ -1,14 +1,11 @@
 """Runs the same worker scenarios on the database log, NATS JetStream and Kafka with Faust."""
 
-import asyncio
 import random
-import threading
 import time
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack
 
 import pytest
 
-from lakepact_events.brokers.base import BrokerUrl
 from lakepact_workers.runtime import consumers
 from lakepact_workers.runtime.dispatcher import Dispatcher
 from tests.support import lakes, services
@@ -16,6 +13,7 @@ from tests.support.brokers import broker_of, delete_stream
 from tests.support.lakes import Process, command, ok, violated_rules, without
 from tests.support.receivers import Receiver
 from tests.support.services import eventually
+from tests.support.workers import worker_in_thread
 
 pytestmark = pytest.mark.xdist_group("brokers")
 
@@ -184,27 +182,6 @@ def test_killing_workers_neither_loses_nor_duplicates_alerts(plant):
     )
     plant.settled()
     assert [len(ids(*each)) for each in expected] == [1] * len(expected)
-
-
-@contextmanager
-def worker_in_thread(lake, url):
-    """Runs a broker worker in this process, so that a test can patch its timeouts."""
-    stop = threading.Event()
-
-    async def work():
-        task = asyncio.create_task(lake.container.worker().on_broker(BrokerUrl.parse(url)))
-        await asyncio.to_thread(stop.wait)
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-    thread = threading.Thread(target=lambda: asyncio.run(work()), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(30)
 
 
 @pytest.mark.parametrize("kind", ["nats", "kafka"])

@@ -1,10 +1,8 @@
 """The relay, a subscriber and Faust sign in to a real Kafka with short-lived tokens from a real provider."""
 
 import asyncio
-import threading
 import time
 import uuid
-from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -16,6 +14,7 @@ from tests.support import lakes
 from tests.support.brokers import OAuthKafka
 from tests.support.followers import Follower
 from tests.support.services import eventually
+from tests.support.workers import worker_in_thread
 
 pytestmark = [pytest.mark.xdist_group("kafka-oauth"), pytest.mark.kafka, pytest.mark.slow]
 
@@ -35,26 +34,6 @@ def url(broker, certificates):
     return with_login
 
 
-@contextmanager
-def faust_worker(lake, url):
-    stop = threading.Event()
-
-    async def work():
-        task = asyncio.create_task(lake.container.worker().on_broker(BrokerUrl.parse(url)))
-        await asyncio.to_thread(stop.wait)
-        task.cancel()
-        with suppress(asyncio.CancelledError):
-            await task
-
-    thread = threading.Thread(target=lambda: asyncio.run(work()), daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join(30)
-
-
 def test_every_client_keeps_working_after_its_token_has_expired(
     url, provider, receiver, tmp_path, monkeypatch
 ):
@@ -62,7 +41,7 @@ def test_every_client_keeps_working_after_its_token_has_expired(
     address = url("kafka:p%40ss%2Fword+1@", f"token_url={provider.url}/token")
     with (
         lakes.in_thread(tmp_path, workers=False, broker_url=address) as lake,
-        faust_worker(lake, address),
+        worker_in_thread(lake, address),
         Follower(address, group="etl") as follower,
     ):
         lake.create()

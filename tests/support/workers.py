@@ -1,5 +1,10 @@
 """Does the workers' work on a server that runs none, so that a test decides when it happens."""
 
+import asyncio
+import threading
+from contextlib import contextmanager, suppress
+
+from lakepact_events.brokers.base import BrokerUrl
 from lakepact_workers.queue import jobs
 from tests.support.lakes import ok
 
@@ -29,3 +34,24 @@ def states(lake, after_seconds=0, contract="orders"):
     return {
         check["rule"]: check["state"] for check in ok(lake.manage("GET", f"contracts/{contract}"))["checks"]
     }
+
+
+@contextmanager
+def worker_in_thread(lake, url):
+    """Runs a broker worker in this process, so that a test can patch its timeouts."""
+    stop = threading.Event()
+
+    async def work():
+        task = asyncio.create_task(lake.container.worker().on_broker(BrokerUrl.parse(url)))
+        await asyncio.to_thread(stop.wait)
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+    thread = threading.Thread(target=lambda: asyncio.run(work()), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(30)
