@@ -8,6 +8,8 @@ import hashlib
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import orjson
@@ -33,6 +35,7 @@ T = TypeVar("T")
 
 _WAIT_SECONDS = 20
 _EVENT_TYPES = ["table.created", "table.updated", "table.renamed", "table.dropped"]
+_GONE = "The table was dropped or renamed, or was hidden for a time."
 _RELOAD_REASONS = {
     "rows-deleted": "Rows were deleted.",
     "branch-reset": "The table was rolled back, restored or rebuilt.",
@@ -57,12 +60,14 @@ class TableChange:
     @lazy
     def rows(self) -> Any:
         """The rows as an Arrow table, with the table's present columns. They are read on first use."""
-        return pa.concat_tables([scan.to_arrow_batch_reader().read_all() for scan in self._scans])
+        with _files_in_place():
+            return pa.concat_tables([scan.to_arrow_batch_reader().read_all() for scan in self._scans])
 
     def batches(self) -> Iterator[Any]:
         """Yields the same rows as Arrow record batches, for a change that does not fit in memory."""
-        for scan in self._scans:
-            yield from scan.to_arrow_batch_reader()
+        with _files_in_place():
+            for scan in self._scans:
+                yield from scan.to_arrow_batch_reader()
 
 
 def changes(
@@ -83,6 +88,16 @@ def changes(
         raise ValueError("a group's name may have up to 100 letters, digits, _ and -")
     with Client(url, warehouse) as client:
         yield from _Follower(client, table, group, follow, storage or {}).run()
+
+
+@contextmanager
+def _files_in_place() -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise LakepactError(
+            "A file of this change is gone. If its snapshot has just expired, the next call starts with a reload."
+        ) from error
 
 
 class _ReloadNeeded(Exception):
@@ -152,28 +167,40 @@ class _Follower:
         assert self._cursor is not None
         while self._follow or Cursor.parse(self._cursor).position < self._end:
             try:
-                commits, cursor = self._read(self._cursor, _WAIT_SECONDS if self._follow else 0)
+                commits, cursor = self._read_while_visible(self._cursor)
+                if self._follow and cursor == self._cursor:
+                    # This only waits. Its page is not used, since the table could be hidden for part of the time.
+                    self._read(cursor, _WAIT_SECONDS)
             except LakepactError as error:
                 if error.status not in (400, 410):  # the cursor is ahead of the log, or behind it
                     raise
                 raise _ReloadNeeded("The event log no longer has the last change that was read.") from None
-            # The feed hides the events of a table that is hidden, so its silence alone proves nothing.
-            table = self._load() if commits else None
-            if not (
-                table or (not commits and self._patiently(lambda: self._catalog.table_exists(self._name)))
-            ):
-                raise _ReloadNeeded("The table was dropped or renamed, or was hidden for a time.")
             for event, commit in commits:
-                assert table is not None
+                # The caller may have taken long over the last change, while snapshots expired.
+                if (table := self._load()) is None:
+                    raise _ReloadNeeded(_GONE)
                 if scans := self._scans(table, event, commit):
                     yield TableChange(scans, self._snapshot_id, None)
                     self._save(_cursor_of(event))
             self._save(cursor)
 
+    def _read_while_visible(self, cursor: str) -> tuple[list[tuple[Event, CommitData]], str]:
+        """The feed leaves out the events of a table that is hidden, so its silence alone proves nothing."""
+        exists = partial(self._patiently, lambda: self._catalog.table_exists(self._name))
+        if exists():
+            page = self._read(cursor, 0)
+            if exists():
+                return page
+        raise _ReloadNeeded(_GONE)
+
     def _scans(self, table: "Table", event: Event, commit: CommitData) -> list["IncrementalAppendScan"]:
         """Returns a scan for each append of the commit. It raises if the commit changed rows in any other way."""
         if event.type != "lakepact.table.updated" or commit.table_uuid != str(table.metadata.table_uuid):
-            raise _ReloadNeeded("Another table has taken the name.")
+            raise _ReloadNeeded(
+                "The table was dropped or renamed, and it or another has taken the name since."
+            )
+        for change in commit.changes:
+            _require_same_values(table, change)
         scans = []
         for change in (change for change in commit.changes if change.branch == "main"):
             if change.kind != "files-compacted":
@@ -247,6 +274,16 @@ def _require_append(table: "Table", change: Change) -> None:
         raise _ReloadNeeded(_RELOAD_REASONS.get(change.kind, "Rows were overwritten."))
     if change.snapshot_id is None or table.snapshot_by_id(change.snapshot_id) is None:
         raise _ReloadNeeded("A snapshot expired before it was read.")
+
+
+def _require_same_values(table: "Table", change: Change) -> None:
+    """A change of schema can alter the rows that a copy has already."""
+    if change.kind in ("column-dropped", "column-renamed"):
+        raise _ReloadNeeded("A column was dropped or renamed.")
+    if change.kind == "column-added":
+        with suppress(ValueError):  # it has been dropped or renamed since
+            if table.schema().find_field(change.column or "").initial_default is not None:
+                raise _ReloadNeeded("A column was added with a default for the earlier rows.")
 
 
 def _cursor_of(event: Event) -> str:

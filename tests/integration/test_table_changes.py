@@ -7,7 +7,7 @@ from pyiceberg.types import StringType
 
 import lakepact
 from lakepact import table_changes
-from tests.support import lakes, orders
+from tests.support import identity, lakes, orders
 from tests.support.docs import snippet
 from tests.support.maintenance import maintain
 from tests.support.orders import NAME
@@ -88,6 +88,11 @@ def swap(lake, table):
     lake.catalog.rename_table("sales.next", NAME)
 
 
+def drop_and_add_column(lake, table):
+    table.update_schema().delete_column("note").commit()
+    table.update_schema().add_column("note", StringType()).commit()
+
+
 def delete_with_duckdb(lake, table):
     table.append(orders.orders(2.0, 3.0))
     read()
@@ -119,8 +124,9 @@ def trim_unread(lake, table):
         (lambda _, table: table.overwrite(orders.orders(2.0)), "Rows were"),
         (delete_with_duckdb, "Rows were"),
         (roll_back, "rolled back"),
-        (drop_and_create, "Another table"),
-        (swap, "Another table"),
+        (drop_and_create, "taken the name"),
+        (swap, "taken the name"),
+        (drop_and_add_column, "column was dropped"),
         (expire_unread, "expired"),
         (trim_unread, "event log no longer"),
     ],
@@ -158,6 +164,40 @@ def test_a_commit_during_a_reload_is_neither_lost_nor_doubled(lake, monkeypatch)
 
     monkeypatch.setattr(table_changes._Follower, "_load", load_between_commits)
     assert read() + read() == [("reload", [1.0, 2.0]), ("new", [3.0])]
+
+
+def test_snapshots_that_expire_during_the_loop_give_a_reload(lake, table):
+    snapshots = []
+    for amount in (2.0, 3.0, 4.0):
+        table.append(orders.orders(amount))
+        snapshots.append(table.current_snapshot().snapshot_id)
+    changes = lakepact.changes(NAME, group="copy", follow=False)
+    assert describe(next(changes)) == ("new", [2.0])
+    table.maintenance.expire_snapshots().by_id(snapshots[1]).commit()
+    assert list(map(describe, changes)) == [("reload", [1.0, 2.0, 3.0, 4.0])]
+
+
+def test_a_resumed_follower_loses_no_commit_that_was_hidden_while_it_waited(provider, tmp_path, monkeypatch):
+    with identity.secured(tmp_path, provider) as root:
+        table = orders.create(root, 1.0)
+        root.grant("read", NAME, "bob")
+        monkeypatch.setenv("LAKEPACT_TOKEN", provider.token("bob"))
+        read(url=root.url)
+        read_page = table_changes._Follower._read
+
+        def hide_while_waiting(follower, cursor, wait):
+            if not wait:
+                return read_page(follower, cursor, 0)
+            root.revoke("read", NAME, "bob")
+            table.append(orders.orders(2.0))
+            page = read_page(follower, cursor, 0)
+            root.grant("read", NAME, "bob")
+            table.append(orders.orders(3.0))
+            return page
+
+        monkeypatch.setattr(table_changes._Follower, "_read", hide_while_waiting)
+        changes = lakepact.changes(NAME, group="copy", url=root.url)
+        assert [describe(next(changes)) for _ in range(2)] == [("new", [2.0]), ("new", [3.0])]
 
 
 def test_one_group_has_a_position_in_each_table(lake, table, tmp_path):
