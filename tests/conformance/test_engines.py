@@ -431,7 +431,11 @@ def test_clickhouse_reads_what_spark_and_pyiceberg_wrote_and_only_what_is_grante
     lake, spark, minio, tmp_path
 ):
     secret = ok(lake.http.post("/management/v1/clients", json={"name": "clickhouse"}))["client_secret"]
-    replacements = {"ID:SECRET": f"clickhouse:{secret}", "http://127.0.0.1:9000": minio.url}
+    replacements = {
+        "ID:SECRET": f"clickhouse:{secret}",
+        "http://127.0.0.1:9000": minio.url,
+        "sales.orders": "sales.clicks",
+    }
     attach, total = snippets("docs/guides/connect-an-engine.md", "ClickHouse", lake, **replacements)
 
     def clickhouse(sql):
@@ -441,7 +445,7 @@ def test_clickhouse_reads_what_spark_and_pyiceberg_wrote_and_only_what_is_grante
             raise RuntimeError(ran.stderr[-2000:])
         return [tuple(json.loads(line)) for line in ran.stdout.splitlines()]
 
-    table = "sales.orders"
+    table = "sales.clicks"
     columns = "id bigint, amount double, note string"
     spark(f"CREATE TABLE {table} ({columns}) TBLPROPERTIES ('write.delete.mode'='merge-on-read')")
     spark("CREATE TABLE sales.private AS SELECT 1L AS id")
