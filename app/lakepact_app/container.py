@@ -178,6 +178,7 @@ class Container:
         egress = EgressPolicy(filter(None, re.split(r"[,\s]+", settings.webhook_allow)))
         self.sender = Sender(
             self.database,
+            self.access,
             GuardedClient(egress, settings.webhook_timeout),
             settings.smtp_url.get_secret_value(),
             settings.webhook_secret.get_secret_value(),
@@ -316,6 +317,7 @@ class Container:
             "tending": scheduler.on_events,
             "rebuilds": rebuild_timers.on_events,
             "quarantines": quarantines.on_events,
+            "pins": pin_expiry.on_events,
         }
         return Dispatcher(self.log, self.warehouses, event_handlers)
 

@@ -10,7 +10,9 @@ from lakepact.api.base import as_list
 from lakepact.client import Client
 from lakepact.errors import LakepactError
 from lakepact_common.names import fold_case
-from lakepact_events.types import CommitData, Event, RunData
+from lakepact_events import row_changes
+from lakepact_events.filters import Filter
+from lakepact_events.types import Event, RunData
 
 _MAX_PAGES = 20  # for one tick, which Dagster ends after a minute
 _MAX_RUNS = 100
@@ -34,7 +36,14 @@ def table_sensor(
     `run_config` is given the latest event. Other arguments, such as `job` or `target`, go to `dagster.sensor`.
     """
     patterns = as_list(tables)
-    feed = _Feed(url, warehouse, patterns, _COMMIT_TYPES, _changes_rows)
+    watched = Filter(patterns)
+
+    def changes_rows(event: Event) -> bool:
+        """The feed also has the rename of a table away from a name that is watched."""
+        change = row_changes.of(event)
+        return change is not None and watched.matches_table(change.table)
+
+    feed = _Feed(url, warehouse, patterns, _COMMIT_TYPES, changes_rows)
     return _sensor(feed, name or _identifier(*patterns, "changed"), run_config, sensor, only_latest=True)
 
 
@@ -100,6 +109,10 @@ def contract_check(
 
     def evaluate() -> dg.AssetCheckResult:
         with Client(url, warehouse) as client:
+            if client.contracts.get(contract).status == "retired":
+                return dg.AssetCheckResult(
+                    passed=True, description=f"Contract {contract} has ended, and promises nothing."
+                )
             results = client.within("POST", "contracts", contract, "check", body={})["tables"]
         results = [
             result for result in results if not table or fold_case(result["table"]) == fold_case(table)
@@ -203,13 +216,6 @@ def _sensor(
     return dg.sensor(name=name, **options)(evaluate)
 
 
-def _changes_rows(event: Event) -> bool:
-    data = event.data
-    assert isinstance(data, CommitData)
-    on_main = (change for change in data.changes if change.branch == "main")
-    return bool(data.renamed_to) or any(change.kind != "files-compacted" for change in on_main)
-
-
 def _tags(event: Event) -> dict[str, str]:
     data = event.data
     tags = {
@@ -219,11 +225,10 @@ def _tags(event: Event) -> dict[str, str]:
     }
     if isinstance(data, RunData):
         tags[_RUN_TAG] = data.run_id
-    elif isinstance(data, CommitData):
-        tags["lakepact/subject"] = data.renamed_to or event.subject
-        for change in data.changes:
-            if change.branch == "main" and change.snapshot_id is not None:
-                tags["lakepact/snapshot_id"] = str(change.snapshot_id)
+    elif change := row_changes.of(event):
+        tags["lakepact/subject"] = change.table
+        if change.snapshot_id is not None:
+            tags["lakepact/snapshot_id"] = str(change.snapshot_id)
     return tags
 
 

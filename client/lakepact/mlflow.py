@@ -32,13 +32,13 @@ def log_inputs(run: Run, context: str = "training") -> None:
 
 def run_id_of(model_uri: str) -> str:
     """Returns the id of the Lakepact run that trained a model, such as `models:/churn@champion`."""
-    mlflow_run_id = mlflow.models.get_model_info(model_uri).run_id
-    tags = mlflow.get_run(mlflow_run_id).data.tags if mlflow_run_id else {}
-    if _RUN_TAG not in tags:
-        raise LakepactError(
-            f"The model {model_uri} was not logged in an MLflow run that called `log_inputs`."
-        )
-    return str(tags[_RUN_TAG])
+    mlflow_run_id: str | None = mlflow.models.get_model_info(model_uri).run_id
+    while mlflow_run_id:  # a nested run has the inputs of its parent
+        tags = mlflow.get_run(mlflow_run_id).data.tags
+        if _RUN_TAG in tags:
+            return str(tags[_RUN_TAG])
+        mlflow_run_id = tags.get("mlflow.parentRunId")
+    raise LakepactError(f"The model {model_uri} was not logged in an MLflow run that called `log_inputs`.")
 
 
 @dataclass(frozen=True)
@@ -63,13 +63,15 @@ class _Snapshot(DatasetSource):
     def load(self) -> Any:
         """Returns the rows as an Arrow table."""
         with Client(warehouse=self.warehouse) as client:
-            table = pyiceberg.catalog(client).load_table(parse_name(self.table))
-            if self.snapshot_id is None:
+            catalog = pyiceberg.catalog(client)
+            name = parse_name(self.table)
+            table = catalog.load_table(name) if catalog.table_exists(name) else None
+            if table and self.snapshot_id is None:
                 return table.scan().projection().as_arrow().empty_table()
-            if table.snapshot_by_id(self.snapshot_id) is None:
+            if not (table and table.snapshot_by_id(self.snapshot_id or 0)):
                 raise LakepactError(
-                    f"{self.table} no longer has snapshot {self.snapshot_id}. If the table was rebuilt, "
-                    "read it with `lakepact.run(id=...)`."
+                    f"No table {self.table} has snapshot {self.snapshot_id} any more. If the table was renamed "
+                    "or rebuilt, read it with `lakepact.run(id=...)`."
                 )
             return table.scan(snapshot_id=self.snapshot_id).to_arrow()
 

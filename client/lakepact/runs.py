@@ -53,6 +53,7 @@ class Run:
         if pin is None:
             pinned = ", ".join(pin["table"] for pin in self.record["inputs"])
             raise LakepactError(f"{table} is not an input of run {self.id}. Its inputs are: {pinned}")
+        self._call("GET")  # the table may have been renamed or rebuilt since the run began
         if (name := self.record["current_names"].get(pin["table"], pin["table"])) is None:
             raise LakepactError(f"{table} has been dropped since run {self.id} pinned it.")
         loaded = self.catalog.load_table(parse_name(name))
@@ -75,16 +76,16 @@ class Run:
 
     def release(self) -> None:
         """Unpins the run's snapshots, so that they can expire."""
-        self._update("release", None)
+        self._call("POST", "release")
 
     def report(self, **fields: Any) -> None:
         """Updates the run's record now. The fields are those of `client.runs.report`, in JSON."""
-        self._update("report", fields)
+        self._call("POST", "report", body=fields)
 
-    def _update(self, action: str, body: Any) -> None:
-        """The run's own client is closed once the `with` block has ended."""
+    def _call(self, method: str, *action: str, body: Any = None) -> None:
+        """Replaces the record with the reply. The run's own client is closed once the `with` block has ended."""
         with Client(self._client.url, self.warehouse, self._client.token) as client:
-            self.record = client.within("POST", "runs", self.id, action, body=body)
+            self.record = client.within(method, "runs", self.id, *action, body=body)
 
 
 @contextmanager

@@ -28,7 +28,10 @@ class Filter:
         data = event["data"]
         inputs = (pin["table"] for pin in data.get("inputs") or ())
         names = filter(None, (event["subject"], data.get("renamed_to"), *inputs))
-        return not self._tables or any(self._tables.match(fold_case(name)) for name in names)
+        return not self._tables or any(map(self.matches_table, names))
+
+    def matches_table(self, name: str) -> bool:
+        return self._tables is None or self._tables.match(fold_case(name)) is not None
 
 
 def full_type(pattern: str) -> str:

@@ -138,6 +138,21 @@ def test_a_table_sensor_launches_one_run_for_a_tick_with_new_rows(lake, job, tic
     assert ticks(table_sensor("sales.*", job=job, name="elsewhere", warehouse="other")) == []
 
 
+def test_a_table_sensor_follows_what_is_under_its_name(lake, job, ticks):
+    from lakepact.dagster import table_sensor
+
+    sensor = table_sensor("sales.orders", job=job)
+    lake.create()
+    assert ticks(sensor) == []
+    ok(lake.rename("sales.orders", "sales.old"))
+    assert ticks(sensor) == []
+    ok(lake.rename("sales.old", "sales.orders"))
+    assert len(ticks(sensor)) == 1
+    lake.catalog.drop_table("sales.orders")
+    assert lake.cli("table", "undrop", "sales.orders").status == 0
+    assert len(ticks(sensor)) == 1
+
+
 def test_sensors_launch_a_run_for_each_request_and_outlast_a_trimmed_log(lake, job, ticks):
     from lakepact.dagster import event_sensor, trigger_sensor
 
@@ -171,3 +186,5 @@ def test_an_asset_check_fails_with_the_promise_that_the_data_breaks(dg, lake, se
         False,
         True,
     ]
+    lake.step("terminate")
+    assert contract_check("orders", asset="orders")().passed

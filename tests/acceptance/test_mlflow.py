@@ -39,3 +39,11 @@ def test_a_model_leads_back_to_the_rows_that_it_was_trained_on(
         other = mlflow.sklearn.log_model(trained["model"], name="other", pip_requirements=[])
     with pytest.raises(lakepact.LakepactError, match="was not logged in an MLflow run that called"):
         run_id_of(other.model_uri)
+    with mlflow.start_run():
+        log_inputs(trained["run"])
+        with mlflow.start_run(nested=True):
+            nested = mlflow.sklearn.log_model(trained["model"], name="nested", pip_requirements=[])
+    assert run_id_of(nested.model_uri) == trained["run"].id
+    sqlite_server.catalog.rename_table("sales.orders", "sales.renamed")
+    with pytest.raises(lakepact.LakepactError, match="If the table was renamed"):
+        mlflow.data.get_source(logged).load()

@@ -117,8 +117,11 @@ def test_a_lost_key_is_replaced_and_its_secrets_are_set_again(settings, receiver
     start(settings, "new")
     assert "must be set again: the destination of subscription all." in key_finding(settings, "new")["detail"]
     with lakes.in_thread(**settings, secret_key="new") as lake:
-        ok(lake.manage("DELETE", "subscriptions/all"))
+        assert ok(lake.manage("GET", "subscriptions/all"))["status"].startswith(
+            "failing: The destination was"
+        )
         store_secrets(lake, receiver)
+        assert ok(lake.manage("GET", "subscriptions/all"))["status"] == "on"
         lake.write()
         lake.step("terminate")
         receiver.hears("all", "table.updated")

@@ -9,10 +9,11 @@ import pyarrow as pa
 import pytest
 from pyiceberg.exceptions import NoSuchTableError
 
+import lakepact
 from lakepact import Client, vended_io
 from lakepact.pyiceberg import catalog
 from lakepact_catalog.auth import storage_access
-from tests.support import docs, lakes
+from tests.support import docs, lakes, orders
 from tests.support.lakes import TestServer, ok
 
 ROWS = pa.table({"v": [1, 2, 3]})
@@ -116,3 +117,13 @@ def test_a_failed_renewal_is_an_error_only_once_the_credentials_have_expired(lak
     lake.catalog.create_table("sales.orders", ROWS.schema)
     with pytest.raises(PermissionError, match="no longer vends"):
         table.scan().to_arrow()
+
+
+def test_a_run_reads_its_input_after_a_rebuild_and_a_rename(lake):
+    lake.apply(f"- name: {ROWS.column_names[0]}", sla=orders.terms(rebuildWindow="1h"))
+    lake.catalog.create_table("sales.other", ROWS.schema).append(ROWS)
+    with lakepact.run(["sales.orders", "sales.other"], url=lake.url, warehouse="lake") as run:
+        lake.catalog.drop_table("sales.orders")
+        lake.catalog.create_table("sales.orders", ROWS.schema).append(ROWS[:1])
+        ok(lake.rename("sales.other", "sales.renamed"))
+        assert [len(run.read(name)) for name in ("sales.orders", "sales.other")] == [3, 3]

@@ -178,4 +178,4 @@ def test_an_undropped_or_registered_table_is_not_fresh_and_fires_no_trigger(late
     table(late).append(rows(5))
     assert state(late) == "kept"
     work(late, 10)
-    assert [event["data"]["reason"] for event in late.events("retraining.requested")] == ["1 rows changed."]
+    assert [event["data"]["reason"] for event in late.events("retraining.requested")] == ["1 row changed."]

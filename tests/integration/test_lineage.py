@@ -15,7 +15,7 @@ from pyiceberg.types import StringType
 from referencing import Registry, Resource
 
 import lakepact
-from tests.support import orders
+from tests.support import identity, orders
 from tests.support.docs import snippet
 from tests.support.lakes import ok
 from tests.support.marquez import Marquez
@@ -76,9 +76,13 @@ def test_marquez_shows_the_schema_the_contract_results_and_the_run(idle_server, 
         dataset = marquez.get("namespaces", NAMESPACE, "datasets", NAME)
         jobs = {job["name"]: job for job in marquez.get("namespaces", NAMESPACE, "jobs")["jobs"]}
         commits = marquez.get("namespaces", NAMESPACE, "jobs", f"{NAME}.commit", "runs")["runs"]
+        scores = marquez.get("namespaces", NAMESPACE, "datasets", "sales.scores")
+        listed = marquez.get("namespaces", NAMESPACE, "datasets")["datasets"]
         by_location = marquez.get("namespaces", "file", "datasets", table.location().removeprefix("file://"))
     assert [field["name"] for field in dataset["fields"]] == ["id", "amount", "note", "coupon"]
     assert by_location["fields"] == dataset["fields"]
+    assert scores["fields"]
+    assert {each["name"] for each in listed if not each["deleted"]} == {NAME, "sales.scores", "sales.big"}
     assertions = dataset["facets"]["dataQualityAssertions"]["assertions"]
     assert [(each["assertion"], each["success"]) for each in assertions] == [("data-late", False)]
     assert sorted(run["state"] for run in commits) == ["COMPLETED", "COMPLETED", "COMPLETED", "FAILED"]
@@ -133,6 +137,35 @@ def test_a_passing_commit_does_not_hide_an_open_breach(sent, idle_server, receiv
         ("data-late", False),
     ]
     assert latest["eventType"] == "FAIL"
+
+
+def test_a_rebuild_counts_its_rows(idle_server, receiver):
+    orders.create(idle_server, 1.0)
+    idle_server.apply(orders.PROMISED, sla=orders.terms(rebuildWindow="1h"))
+    idle_server.resource("Subscription", "lineage", to={"openlineage": {"url": receiver.url}})
+    idle_server.catalog.drop_table(NAME)
+    orders.create(idle_server, 1.0, 2.0, 3.0)
+    run_workers(idle_server)
+    (output,) = (output for request in receiver.requests for output in request.json["outputs"])
+    assert output["outputFacets"]["outputStatistics"]["rowCount"] == 3
+
+
+def test_a_runs_output_has_no_schema_that_the_subscriber_may_not_see(provider, receiver, tmp_path):
+    with identity.secured(tmp_path, provider, workers=False) as root:
+        for name in (NAME, "sales.secret"):
+            root.create(name)
+        root.grant("read", NAME, "bob")
+        bob = root.user("bob")
+        bob.resource("Subscription", "lineage", events=["run.*"], to={"openlineage": {"url": receiver.url}})
+        run_id = ok(bob.manage("POST", "runs", {"inputs": [NAME]}))["id"]
+        outputs = [{"table": name} for name in (NAME, "sales.secret", "not..a name")]
+        ok(bob.manage("POST", f"runs/{run_id}/report", {"status": "succeeded", "outputs": outputs}))
+        run_workers(root)
+    assert ["schema" in each["facets"] for each in receiver.requests[-1].json["outputs"]] == [
+        True,
+        False,
+        False,
+    ]
 
 
 def test_an_endpoint_a_token_and_a_namespace_can_be_chosen(idle_server, receiver):

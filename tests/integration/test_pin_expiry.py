@@ -82,7 +82,17 @@ def test_a_running_run_is_kept_until_it_ends_or_a_week_has_passed(lake):
         ok(lake.manage("POST", f"runs/{run_id}/report", {"status": "running"}))
     assert pinned(lake) == [ends, crashes, newest]
     ok(lake.manage("POST", f"runs/{ends}/report", {"status": "succeeded"}))
-    assert [pinned(lake, 1), pinned(lake, 7)] == [[crashes, newest], [newest]]
+    assert [pinned(lake), pinned(lake, 8)] == [[crashes, newest], [newest]]
+
+
+def test_a_run_is_kept_until_its_request_has_been_delivered(lake, receiver):
+    receiver.answers["train"] = lambda _: 500
+    trigger(lake, keepRuns=1, to=receiver.hook("train"))
+    ids = fire(lake, 3, days_apart=0)
+    assert pinned(lake) == sorted(ids)
+    del receiver.answers["train"]
+    pinned(lake, 0.1)
+    assert pinned(lake, 0.001) == [max(ids)]
 
 
 def test_runs_are_released_in_bulk(lake, monkeypatch):

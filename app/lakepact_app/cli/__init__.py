@@ -136,6 +136,8 @@ def migrate(
     )
     if migrations.is_upgrade_open(database):
         echo("Once no earlier release is running: lakepact migrate --finish")
+    elif finish:
+        echo("The upgrade is finished, so no earlier release can start on this database.")
 
 
 @app.command("replace-key")

@@ -6,20 +6,10 @@ from typing import Any
 
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
+from lakepact_events.row_changes import DATA_KINDS
 from lakepact_events.types import Change
 from lakepact_iceberg.metadata.table import Column, Table, difference, summary_count
 
-# The kinds that change what a query on the branch returns. `files-compacted` is not among them.
-DATA_KINDS = frozenset(
-    {
-        "rows-appended",
-        "rows-overwritten",
-        "rows-deleted",
-        "branch-reset",
-        "branch-removed",
-        "version-announced",
-    }
-)
 SCHEMA_KINDS = frozenset(
     {
         "column-added",

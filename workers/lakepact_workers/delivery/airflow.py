@@ -5,6 +5,7 @@ Airflow's own client library makes its own connections, which would go around th
 
 import threading
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
@@ -12,13 +13,13 @@ import orjson
 from cachetools import LRUCache
 from pydantic import BaseModel, Field, ValidationError
 
-from lakepact_catalog.commit.change_summary import DATA_KINDS
 from lakepact_common.json_types import Json
 from lakepact_common.names import fold_case
-from lakepact_events.types import CommitData, Event
+from lakepact_events import row_changes
+from lakepact_events.row_changes import RowChange
+from lakepact_events.types import Event
 from lakepact_workers.delivery.errors import DeliveryError
 from lakepact_workers.delivery.http_client import GuardedClient, Reply
-from lakepact_workers.queue.batch import changes_on_main, commits_among
 from lakepact_workers.resources.destinations import Airflow
 
 _MAX_REPLY_BYTES = 16 << 20
@@ -75,11 +76,10 @@ class AirflowSender:
             prefix = asset_uri(event.data.warehouse, "")
             if not any(asset.uri.startswith(prefix) for asset in self._search(airflow, "uri", prefix)):
                 raise DeliveryError(f"Airflow answers, but no DAG names an asset that starts with {prefix}")
-        elif commit := _commit_of_rows(event):
-            table = commit.renamed_to or event.subject
+        elif change := row_changes.of(event):
             # Without an asset, no DAG is waiting for this table.
-            if asset := self._find(airflow, "uri", asset_uri(commit.warehouse, table)):
-                self._update_asset(airflow, asset, message_id, _commit_summary(table, commit))
+            if asset := self._find(airflow, "uri", asset_uri(event.data.warehouse, change.table)):
+                self._update_asset(airflow, asset, message_id, _summary(event, change))
         else:
             return False
         return True
@@ -157,24 +157,12 @@ def _parse(model: type[M], reply: Reply) -> M:
         raise DeliveryError("The reply is not from the API of Airflow 3. Check the URL.") from None
 
 
-def _commit_of_rows(event: Event) -> CommitData | None:
-    """Returns the commit, if it changed what a reader of the table's name gets."""
-    for _, commit in commits_among([event]):
-        if commit.renamed_to or any(change.kind in DATA_KINDS for change in changes_on_main(commit)):
-            return commit
-    return None
-
-
-def _commit_summary(table: str, commit: CommitData) -> Json:
+def _summary(event: Event, change: RowChange) -> Json:
     """The snapshot's id is text, because Airflow's pages would round a 64-bit number."""
-    changes = changes_on_main(commit)
-    writes = [change for change in changes if change.kind in DATA_KINDS]
-    snapshot_id = changes[-1].snapshot_id if changes else None
+    snapshot_id = None if change.snapshot_id is None else str(change.snapshot_id)
     return {
-        "warehouse": commit.warehouse,
-        "table": table,
-        "actor": commit.actor,
-        "snapshot_id": None if snapshot_id is None else str(snapshot_id),
-        "rows_added": sum(change.rows_added or 0 for change in writes),
-        "rows_removed": sum(change.rows_removed or 0 for change in writes),
+        "warehouse": event.data.warehouse,
+        "actor": event.data.actor,
+        **asdict(change),
+        "snapshot_id": snapshot_id,
     }

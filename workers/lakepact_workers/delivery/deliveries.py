@@ -81,7 +81,9 @@ class Deliverer:
                 if not self._may_see(job.lease_id, holder, orjson.dumps(event)):
                     stored = None  # the receiver has not failed
                     raise DeliveryError(f"{display_name(holder)} may no longer see this event.", final=True)
-                if self.sender.send(warehouse, destination, job.payload["id"], event, job.payload["repeats"]):
+                if self.sender.send(
+                    warehouse, destination, holder, job.payload["id"], event, job.payload["repeats"]
+                ):
                     logger.info("delivered", **log_fields)
                     if stored and stored.failure:
                         with self.log.database.write() as connection:
@@ -108,6 +110,9 @@ class Deliverer:
             return resource_store.by_id(connection, recipient.resource)
 
     def _destination(self, recipient: Recipient, stored: StoredResource | None) -> Destination:
+        sealed = recipient.sealed or (stored and stored.destination)
+        if sealed and not self.cipher.can_decrypt(sealed):
+            raise DeliveryError(resource_store.UNREADABLE)
         if recipient.sealed:
             return Destination.model_validate_json(self.cipher.decrypt(recipient.sealed))
         if stored and stored.paused and stored.spec["kind"] == "Subscription":

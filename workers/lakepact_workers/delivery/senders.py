@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 
 import orjson
 
-from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.model import privileges
+from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import ConfigurationError
@@ -29,6 +31,7 @@ from lakepact_workers.resources.destinations import Destination, OpenLineage, We
 @dataclass(frozen=True)
 class Sender:
     database: Database
+    access: AccessControl
     http: GuardedClient
     smtp_url: str
     default_secret: str  # for a webhook that has none of its own
@@ -51,7 +54,13 @@ class Sender:
                 raise DeliveryError(str(error), final=True) from None
 
     def send(
-        self, warehouse: Warehouse, to: Destination, message_id: str, body: Json, repeats: int = 0
+        self,
+        warehouse: Warehouse,
+        to: Destination,
+        holder: str,
+        message_id: str,
+        body: Json,
+        repeats: int = 0,
     ) -> bool:
         """Returns False if the receiver has no use for this event, and was not called.
 
@@ -62,7 +71,7 @@ class Sender:
         if to.airflow:
             return self._airflow.send(to.airflow, message_id, event, body["data"])
         if to.openlineage:
-            return self._send_lineage(warehouse, to.openlineage, event)
+            return self._send_lineage(warehouse, to.openlineage, holder, event)
         message = messages.compose(event, repeats, self.links)
         if to.webhook:
             self._send_webhook(to.webhook, message_id, body, message, repeats)
@@ -96,13 +105,17 @@ class Sender:
             headers["webhook-signature"] = f"v1,{base64.b64encode(digest).decode()}"
         self.http.request("POST", webhook.url, body, headers | (webhook.headers or {})).require_success()
 
-    def _send_lineage(self, warehouse: Warehouse, receiver: OpenLineage, event: Event) -> bool:
+    def _send_lineage(self, warehouse: Warehouse, receiver: OpenLineage, holder: str, event: Event) -> bool:
         from lakepact_workers.lineage.events import Translator
+
+        def may_describe(record: TableRecord) -> bool:
+            table = privileges.table(warehouse.securable, record.name, record.id)
+            return self.access.allows(self.access.last_known_principal(holder), "describe", table)
 
         url = urlsplit(receiver.url)
         endpoint = url.geturl() if url.path.strip("/") else url._replace(path="/api/v1/lineage").geturl()
         headers = {"authorization": f"Bearer {receiver.token}"} if receiver.token else {}
-        bodies = Translator(self.database, warehouse, receiver.namespace).translate(event)
+        bodies = Translator(self.database, warehouse, receiver.namespace, may_describe).translate(event)
         for body in bodies:
             self.http.request("POST", endpoint, body, headers).require_success()
         return bool(bodies)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Column, Connection, Double, ForeignKey, Table, select, update
 
-from lakepact_catalog.commit.change_summary import DATA_KINDS, SCHEMA_KINDS
+from lakepact_catalog.commit.change_summary import SCHEMA_KINDS
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.services.findings import RETRY_SECONDS
 from lakepact_catalog.services.monitoring import ContractMonitor
@@ -13,6 +13,7 @@ from lakepact_catalog.store import check_results, contracts, tables
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.db.engine import Database, Key, insert_new, metadata
 from lakepact_common.names import Identifier
+from lakepact_events.row_changes import DATA_KINDS
 from lakepact_events.types import ContractData
 from lakepact_workers.queue import jobs
 from lakepact_workers.queue.batch import EventBatch, changes_on_main, table_key, table_of

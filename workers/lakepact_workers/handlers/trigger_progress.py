@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from lakepact_catalog.commit.change_summary import DATA_KINDS, SCHEMA_KINDS
+from lakepact_catalog.commit.change_summary import SCHEMA_KINDS
 from lakepact_catalog.model import identifiers
 from lakepact_common.names import parse_name
 from lakepact_contracts.diff import PromiseRef
 from lakepact_events import types
+from lakepact_events.row_changes import DATA_KINDS
 from lakepact_events.types import CommitData, Event
 from lakepact_workers.queue.batch import changes_on_main, table_of
 from lakepact_workers.resources.specs import Trigger, seconds
@@ -97,7 +98,7 @@ class TriggerProgress(BaseModel):
             )
         else:
             is_enough = bool(threshold) and total >= int(threshold or 0)
-        return f"{total:,} rows changed." if is_enough else None
+        return f"{total:,} row{'' if total == 1 else 's'} changed." if is_enough else None
 
     def due(self, trigger: Trigger) -> float:
         return max(self._quiet_at(trigger), self._allowed_at(trigger))

@@ -5,7 +5,8 @@ so an event that is sent twice describes the same run.
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
@@ -29,13 +30,13 @@ from openlineage.client.generated.data_quality_assertions_dataset import Asserti
 from openlineage.client.generated.lifecycle_state_change_dataset import LifecycleStateChange
 from openlineage.client.serde import Serde
 
-from lakepact_catalog.commit.change_summary import DATA_KINDS
-from lakepact_catalog.model.records import Warehouse
-from lakepact_catalog.store import check_results, contracts
+from lakepact_catalog.model.records import TableRecord, Warehouse
+from lakepact_catalog.store import check_results, contracts, tables
 from lakepact_catalog.store.pins import CROCKFORD
 from lakepact_common.db.engine import Database
-from lakepact_common.names import format_name
-from lakepact_events import types
+from lakepact_common.errors import BadRequestError
+from lakepact_common.names import format_name, parse_name
+from lakepact_events import row_changes, types
 from lakepact_events.types import Event
 from lakepact_workers import runs
 from lakepact_workers.lineage import datasets
@@ -56,6 +57,7 @@ class Translator:
     database: Database
     warehouse: Warehouse
     chosen_namespace: str | None
+    may_describe: Callable[[TableRecord], bool]  # for the subscription's holder
 
     @property
     def namespace(self) -> str:
@@ -93,10 +95,12 @@ class Translator:
 
     def _commit(self, event: Event, data: types.CommitData) -> Iterator[RunEvent]:
         """A commit that changes neither the rows nor the columns, such as a compaction or a pin, is left out."""
-        writes = [change for change in changes_on_main(data) if change.kind in DATA_KINDS]
-        lifecycle = _lifecycle(event, data, writes)
-        if not (lifecycle or writes):
+        change = row_changes.of(event)
+        lifecycle = _lifecycle(event, data)
+        if not (lifecycle or change):
             return
+        if data.renamed_to:
+            yield self._end_of_old_name(event)
         is_dropped = lifecycle is LifecycleStateChange.DROP
         facets = datasets.facets(self.warehouse, None if is_dropped else data.metadata_location)
         if lifecycle:
@@ -105,17 +109,22 @@ class Translator:
                 lifecycle, old_name if data.renamed_to else None
             )
         statistics: dict[str, OutputDatasetFacet] = {}
-        if writes:
-            facets |= _version(changes_on_main(data)[-1].snapshot_id)
-            rows = sum(write.rows_added or 0 for write in writes)
+        if change and change.snapshot_id is not None:
+            facets |= _version(change.snapshot_id)
             statistics["outputStatistics"] = (
-                output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(rows)
+                output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(change.rows_added)
             )
         name = format_name(table_of(event))
         output = OutputDataset(self.namespace, name, statistics, facets=facets)
         yield self._event(event, f"{name}.commit", RunState.COMPLETE, outputs=[output])
         if not is_dropped:
             yield from self._contract_results(event, self._commit_assertions(event, data))
+
+    def _end_of_old_name(self, event: Event) -> RunEvent:
+        """Marquez does not follow a rename, and would go on listing the old name."""
+        dropped = lifecycle_state_change_dataset.LifecycleStateChangeDatasetFacet(LifecycleStateChange.DROP)
+        output = OutputDataset(self.namespace, event.subject, facets={"lifecycleStateChange": dropped})
+        return self._event(event, f"{event.subject}.rename", RunState.COMPLETE, outputs=[output])
 
     def _commit_assertions(self, event: Event, data: types.CommitData) -> list[Assertion]:
         """Says of each contract in force whether the commit is proven to keep it."""
@@ -163,13 +172,21 @@ class Translator:
         if state is RunState.COMPLETE:
             with self.database.read() as connection:
                 record = runs.lookup(connection, self.warehouse, data.run_id)
-            outputs = [
-                OutputDataset(self.namespace, output.table, facets=_version(output.snapshot_id))
-                for output in (record.outputs if record else ())
-            ]
+            outputs = list(map(self._output, record.outputs if record else ()))
         # Runs without a trigger have no name, so those that read the same tables count as one job.
         job = data.trigger or ".".join([*sorted(pin.table for pin in data.inputs)[:1], "run"])
         return self._event(event, job, state, inputs, outputs, run_id=data.run_id)
+
+    def _output(self, output: runs.RunOutput) -> OutputDataset:
+        """Marquez takes an output without a schema to have no columns. A run may name any table, or none."""
+        record = None
+        with suppress(ValueError, BadRequestError), self.database.read() as connection:
+            record = tables.lookup(connection, self.warehouse, parse_name(output.table))
+        facets = _version(output.snapshot_id)
+        if record is None or record.asset or not self.may_describe(record):
+            return OutputDataset(self.namespace, output.table, facets=facets)
+        facets |= datasets.facets(self.warehouse, record.metadata_location)
+        return OutputDataset(self.namespace, format_name(record.name), facets=facets)
 
     def _event(
         self,
@@ -199,12 +216,10 @@ class Translator:
         )
 
 
-def _lifecycle(
-    event: Event, data: types.CommitData, writes: list[types.Change]
-) -> LifecycleStateChange | None:
+def _lifecycle(event: Event, data: types.CommitData) -> LifecycleStateChange | None:
     if by_verb := _LIFECYCLE_BY_VERB.get(event.type.rpartition(".")[2]):
         return by_verb
-    if any(write.kind == "branch-reset" for write in writes):
+    if any(change.kind == "branch-reset" for change in changes_on_main(data)):
         return LifecycleStateChange.OVERWRITE
     if any(change.column or change.kind in ("columns-reordered", "query-changed") for change in data.changes):
         return LifecycleStateChange.ALTER

@@ -34,6 +34,7 @@ from lakepact_workers.resources.destinations import Destination
 from lakepact_workers.resources.specs import Subscription, Trigger
 
 ResourceKind = Literal["Subscription", "Trigger"]
+UNREADABLE = "The destination was encrypted with a secret key that this server lacks. Apply its file again."
 
 resources = Table(
     "resources",
@@ -70,6 +71,12 @@ class StoredResource:
 
     def decrypt_destination(self, cipher: SecretCipher) -> Destination | None:
         return Destination.model_validate_json(cipher.decrypt(self.destination)) if self.destination else None
+
+    def is_readable(self, cipher: SecretCipher) -> bool:
+        return not self.destination or cipher.can_decrypt(self.destination)
+
+    def has_destination(self, cipher: SecretCipher, destination: Destination | None) -> bool:
+        return self.is_readable(cipher) and self.decrypt_destination(cipher) == destination
 
 
 _SELECT = select(*(resources.c[name] for name in StoredResource.__slots__))
@@ -160,7 +167,7 @@ def matches(
     """Returns True if applying the resource would change nothing."""
     return (
         stored.spec == _spec(resource)
-        and stored.decrypt_destination(cipher) == resource.to
+        and stored.has_destination(cipher, resource.to)
         and stored.holder == holder
         and not (stored.paused and resource.kind == "Subscription")
     )
@@ -197,7 +204,7 @@ def apply(
         "paused": bool(old and old.paused and resource.kind == "Trigger"),
         "holder": holder,
         "failure": old.failure
-        if old and not old.paused and old.decrypt_destination(cipher) == resource.to
+        if old and not old.paused and old.has_destination(cipher, resource.to)
         else None,
     }
     if old:

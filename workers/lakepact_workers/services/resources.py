@@ -152,7 +152,7 @@ class ResourceService:
         event = orjson.loads(positioned(body, 0))
         failure = None
         try:
-            self.sender.send(warehouse, destination, event["id"], event)
+            self.sender.send(warehouse, destination, stored.holder, event["id"], event)
         except DeliveryError as error:
             failure = str(error)
         with self.log.database.write() as connection:
@@ -254,15 +254,16 @@ class ResourceService:
             )
 
     def _view(self, warehouse: Warehouse, stored: StoredResource) -> ResourceView:
+        failure = stored.failure if stored.is_readable(self.cipher) else resource_store.UNREADABLE
         view = partial(
             ResourceView,
             name=stored.name,
             spec=stored.spec,
             to=stored.label,
             holder=stored.holder,
-            failure=stored.failure,
+            failure=failure,
         )
-        status = f"failing: {stored.failure}" if stored.failure else "on"
+        status = f"failing: {failure}" if failure else "on"
         if stored.spec["kind"] == "Subscription":
             return view(status="off: its receiver answered 410" if stored.paused else status)
         progress = TriggerProgress(**stored.state)
