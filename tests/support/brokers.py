@@ -61,6 +61,11 @@ async def _delete_stream(url):
     await admin.start()
     (topic,) = parse_qs(parts.query)["topic"]
     assert (await admin.delete_topics([topic])).topic_error_codes == [(topic, 0)]
+    # The broker still takes messages for a moment after that reply. A running client may create the topic again.
+    for _ in range(40):
+        if topic not in await admin.list_topics():
+            break
+        await asyncio.sleep(0.05)
     await admin.close()
 
 
