@@ -29,16 +29,20 @@ from lakepact_catalog.services.assets import AssetService
 from lakepact_catalog.services.audit import AuditService
 from lakepact_catalog.services.authentication import AuthenticationService
 from lakepact_catalog.services.clients import ClientService
+from lakepact_catalog.services.column_lineage import ColumnLineageService
 from lakepact_catalog.services.contract_checks import ContractCheckService
 from lakepact_catalog.services.contract_drafts import ContractDraftService
+from lakepact_catalog.services.contract_lists import ContractListService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contracts import ContractService
 from lakepact_catalog.services.events import EventService
+from lakepact_catalog.services.forms import FormService
 from lakepact_catalog.services.gateways import GatewayService
 from lakepact_catalog.services.governance import GovernanceService
 from lakepact_catalog.services.grants import GrantService
 from lakepact_catalog.services.idempotency import IdempotencyService
+from lakepact_catalog.services.migration_progress import MigrationProgressService
 from lakepact_catalog.services.monitoring import ContractMonitor
 from lakepact_catalog.services.namespaces import NamespaceService
 from lakepact_catalog.services.overview import OverviewService
@@ -53,6 +57,8 @@ from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.services.scan_planning import ScanPlanningService
 from lakepact_catalog.services.search import SearchService
 from lakepact_catalog.services.sessions import SessionService
+from lakepact_catalog.services.subjects import SubjectService
+from lakepact_catalog.services.table_activity import TableActivityService
 from lakepact_catalog.services.table_storage import TableStorageService
 from lakepact_catalog.services.tables import TableService
 from lakepact_catalog.services.trino import TrinoService
@@ -234,15 +240,18 @@ class Container:
             audit=AuditService(log, access),
             authentication=AuthenticationService(log, access, tokens),
             clients=self.clients,
+            column_lineage=ColumnLineageService(self.database, access, resolver, tables),
             contract_checks=ContractCheckService(
                 log, resolver, tables, reader, self.checker, publishing, self.rule_inputs
             ),
             contract_drafts=ContractDraftService(log, access, resolver, tables, reader, self.checker),
+            contract_lists=ContractListService(log, resolver, reader),
             contract_queries=ContractQueryService(log, access, resolver, tables, reader, self.usage),
             contracts=contracts,
             deliveries=DeliveryService(log, access, resolver),
             events=EventService(log, access, self.visibility, feed, relay),
             folders=FolderService(log, resolver, contracts, resources),
+            forms=FormService(log, self.cipher),
             gateways=GatewayService(log, access, resolver, self.gateway.reconciler, self.poller, self.locks),
             governance=governance,
             grants=self.grants,
@@ -250,6 +259,7 @@ class Container:
             maintenance=MaintenanceService(
                 log, access, resolver, governance, self.maintenance, self.system_tables
             ),
+            migration_progress=MigrationProgressService(log, access, resolver, reader, self.usage),
             overview=OverviewService(log, access, resolver, self.refusals),
             preview=PreviewService(log, resolver, tables, self.checker, self.usage),
             publishing=publishing,
@@ -261,6 +271,8 @@ class Container:
             search=SearchService(log, access, resolver, tables, reader),
             sessions=SessionService(log, self.cipher, tokens),
             status=StatusService(log, access, relay, self.usage, self.warehouses),
+            subjects=SubjectService(self.database, access, self.warehouses),
+            table_activity=TableActivityService(self.database, resolver, tables, self.checker),
             tables=TableService(
                 log,
                 access,

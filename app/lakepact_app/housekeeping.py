@@ -16,6 +16,7 @@ from lakepact_catalog.store import (
     reservations,
     scan_plans,
     sessions,
+    submitted_forms,
     table_history,
     usage,
 )
@@ -43,7 +44,7 @@ def delete_expired_rows(container: Container) -> None:
     settings = container.settings
     now = container.log.clock()
     with container.database.write() as connection:
-        for store in (idempotency, reservations, scan_plans, sessions, grant_changes):
+        for store in (idempotency, reservations, scan_plans, sessions, submitted_forms, grant_changes):
             store.expire(connection, now)
         for store in (audit_log, table_history, check_history, usage):
             store.expire(connection, now - settings.audit_retention)

@@ -24,7 +24,7 @@ from lakepact_app.console.site import Console
 from lakepact_app.container import Container
 from lakepact_app.services import Services
 from lakepact_app.settings import Settings
-from lakepact_catalog.rest import error_responses, iceberg, oauth, routing
+from lakepact_catalog.rest import iceberg, oauth, routing
 from lakepact_catalog.rest.host_check import HostCheckMiddleware
 from lakepact_catalog.rest.middleware import RequestMiddleware
 from lakepact_catalog.services import poller
@@ -71,17 +71,18 @@ def application(container: Container, siblings: Siblings | None = None) -> Starl
         container.tables.close()
         await asyncio.to_thread(_save_on_exit, container)
 
+    console = Console(middleware, services, container.urls, bool(settings.smtp_url), container.log.clock)
     iceberg_routes = [*iceberg.router.routes, *oauth.router.routes]
     app = Starlette(
         routes=[
             *routing.mount(iceberg_routes, middleware, container.iceberg_services(services)),
-            *Console(middleware, services, container.urls, container.log.clock).routes(),
+            *console.routes(),
         ],
         middleware=[Middleware(HostCheckMiddleware, services.authentication)],
-        exception_handlers={HTTPException: error_responses.handle},
+        exception_handlers={HTTPException: console.on_http_error},
         lifespan=lifespan,
     )
-    app.router.default = management_api.application()
+    app.router.default = console.before(management_api.application())
     app.router.redirect_slashes = False
     app.state.feed = feed
     return app

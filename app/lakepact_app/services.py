@@ -6,14 +6,18 @@ from lakepact_catalog.services.assets import AssetService
 from lakepact_catalog.services.audit import AuditService
 from lakepact_catalog.services.authentication import AuthenticationService
 from lakepact_catalog.services.clients import ClientService
+from lakepact_catalog.services.column_lineage import ColumnLineageService
 from lakepact_catalog.services.contract_checks import ContractCheckService
 from lakepact_catalog.services.contract_drafts import ContractDraftService
+from lakepact_catalog.services.contract_lists import ContractListService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contracts import ContractService
 from lakepact_catalog.services.events import EventService
+from lakepact_catalog.services.forms import FormService
 from lakepact_catalog.services.gateways import GatewayService
 from lakepact_catalog.services.governance import GovernanceService
 from lakepact_catalog.services.grants import GrantService
+from lakepact_catalog.services.migration_progress import MigrationProgressService
 from lakepact_catalog.services.overview import OverviewService
 from lakepact_catalog.services.preview import PreviewService
 from lakepact_catalog.services.publishing import PublishService
@@ -22,6 +26,8 @@ from lakepact_catalog.services.refusals import RefusalService
 from lakepact_catalog.services.replay import ReplayService
 from lakepact_catalog.services.search import SearchService
 from lakepact_catalog.services.sessions import SessionService
+from lakepact_catalog.services.subjects import SubjectService
+from lakepact_catalog.services.table_activity import TableActivityService
 from lakepact_catalog.services.tables import TableService
 from lakepact_catalog.services.trino import TrinoService
 from lakepact_catalog.services.usage import UsageService
@@ -41,18 +47,22 @@ class Services:
     audit: AuditService
     authentication: AuthenticationService
     clients: ClientService
+    column_lineage: ColumnLineageService
     contract_checks: ContractCheckService
     contract_drafts: ContractDraftService
+    contract_lists: ContractListService
     contract_queries: ContractQueryService
     contracts: ContractService
     deliveries: DeliveryService
     events: EventService
     folders: FolderService
+    forms: FormService
     gateways: GatewayService
     governance: GovernanceService
     grants: GrantService
     impact: ImpactService
     maintenance: MaintenanceService
+    migration_progress: MigrationProgressService
     overview: OverviewService
     preview: PreviewService
     publishing: PublishService
@@ -64,6 +74,8 @@ class Services:
     search: SearchService
     sessions: SessionService
     status: StatusService
+    subjects: SubjectService
+    table_activity: TableActivityService
     tables: TableService
     trino: TrinoService
     usage: UsageService

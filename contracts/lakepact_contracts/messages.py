@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 from lakepact_common import durations
 from lakepact_common.names import Identifier, quote
+from lakepact_contracts.diff import PromiseRef
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Contract
 from lakepact_contracts.rules import RuleViolation
@@ -27,6 +28,12 @@ class ContractViolation:
     violation: RuleViolation
     about_data: bool = False
     warns: bool = False  # it would refuse nothing, even if the contract were in force
+
+    @property
+    def affected(self) -> list[str]:
+        """The signers who rely on what is broken. A view's violation names a column of its table, so all count."""
+        path = () if self.violation.rule == ViewBroken.name else self.violation.path
+        return self.state.relying_on([PromiseRef(self.table, path, "")])
 
     @property
     def message(self) -> str:

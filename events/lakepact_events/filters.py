@@ -14,18 +14,22 @@ MAX_PATTERN_LENGTH = 1000
 class Filter:
     """In a pattern, `*` matches any text, including dots. Case is ignored. With no patterns, everything matches."""
 
-    def __init__(self, tables: Iterable[str] = (), types: Iterable[str] = ()) -> None:
+    def __init__(self, tables: Iterable[str] = (), types: Iterable[str] = (), warehouse: str = "") -> None:
+        """An event about the whole server, such as a new client, matches every `warehouse`."""
+        self._warehouse = fold_case(warehouse)
         self._tables = _compile(tables)
         self._types = _compile(map(full_type, types))
 
     @property
     def passes_all(self) -> bool:
-        return self._tables is None and self._types is None
+        return self._tables is None and self._types is None and not self._warehouse
 
     def matches(self, event: dict[str, Any]) -> bool:
         if self._types and not self._types.match(event["type"]):
             return False
         data = event["data"]
+        if self._warehouse and fold_case(data.get("warehouse") or "") not in ("", self._warehouse):
+            return False
         inputs = (pin["table"] for pin in data.get("inputs") or ())
         names = filter(None, (event["subject"], data.get("renamed_to"), *inputs))
         return not self._tables or any(map(self.matches_table, names))

@@ -92,6 +92,8 @@ class RefusalData(Data):
     message: str
     violations: list[Violation]
     signers: list[str] = []
+    affected: list[str] | None = None
+    """The signers who rely on what it would have broken. It is null in the events of earlier releases."""
     changes: list[Change] = []
     """The changes that the commit would have made."""
     about_data: bool = False

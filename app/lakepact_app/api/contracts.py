@@ -35,7 +35,7 @@ _ANY_STATE = StepRequest()
 def list_contracts(
     context: Context, warehouse: str, after: Text = "", limit: Limit = DEFAULT_LIMIT
 ) -> ContractList:
-    return context.services.contract_queries.list_after(context.caller, warehouse, after, limit)
+    return context.services.contract_lists.list_after(context.caller, warehouse, after, limit)
 
 
 @router.post("/contracts")

@@ -5,14 +5,16 @@ from datetime import datetime
 from itertools import pairwise
 
 from lakepact_app.console.templating import format_span
+from lakepact_catalog.services.contract_views import PeriodView, PromiseHistory, PromiseHistoryList
 
 WIDTH = 440
 HEIGHT = 120
 MARGIN = 6
-BOX_WIDTH = 220
+BOX_WIDTH = 240
 BOX_HEIGHT = 44
 ROW_HEIGHT = 56
 COLUMN_WIDTH = 330
+MIN_SEGMENT_PERCENT = 0.4
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,19 @@ class Chart:
     end: datetime
     line: str = ""
     bars: tuple[tuple[float, float, float, float], ...] = ()  # x, y, width and height
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    period: PeriodView
+    left: float  # in percent of the bar, as is the width
+    width: float
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    start: datetime
+    bars: list[tuple[PromiseHistory, list[Segment]]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +82,36 @@ def waits_for_data(arrivals: list[datetime], now: datetime) -> Chart | None:
     bars = tuple((MARGIN + index * step, top, step * 0.8, _y(0) - top) for index, top in enumerate(tops))
     summary = f"New rows {format_span(waits[-1])} ago; the longest wait was {format_span(max(waits))}"
     return Chart(summary, arrivals[0], now, bars=bars)
+
+
+def timeline(history: PromiseHistoryList, now: datetime) -> Timeline | None:
+    """Draws a bar for each promise. All start with the oldest period, so that a young contract fills the width."""
+    starts = [period.start for promise in history.promises for period in promise.periods]
+    if not starts:
+        return None
+    start = max(history.since, min(starts))
+    length = max((now - start).total_seconds(), 0.001)
+
+    def segment(period: PeriodView) -> Segment:
+        left, right = (
+            100 * max(0, (time - start).total_seconds()) / length
+            for time in (period.start, period.end or now)
+        )
+        width = max(right - left, MIN_SEGMENT_PERCENT)
+        return Segment(period, min(left, 100 - width), width)
+
+    # A short breach is widened to be seen, so it is drawn over the periods in which the promise was kept.
+    bars = [
+        (
+            promise,
+            [
+                segment(period)
+                for period in sorted(promise.periods, key=lambda period: period.state != "kept")
+            ],
+        )
+        for promise in history.promises
+    ]
+    return Timeline(start, bars)
 
 
 def layout_graph(edges: list[tuple[GraphNode, GraphNode]]) -> GraphLayout:

@@ -1,5 +1,7 @@
 """The Jinja environment of the console, and its filters."""
 
+import json
+import math
 import time
 from datetime import datetime
 
@@ -24,6 +26,19 @@ def _format_time(moment: datetime | str) -> str:
     return time.strftime("%Y-%m-%d %H:%M UTC", moment.utctimetuple())
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _percent(share: float) -> str:
+    """Rounds down, so that a promise that was ever breached never shows as kept for 100% of the time."""
+    return f"{math.floor(share * 1000) / 10:g}%"
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 TEMPLATES = Environment(
     loader=PackageLoader("lakepact_app.console"),
     autoescape=True,
@@ -31,4 +46,12 @@ TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-TEMPLATES.filters |= {"span": format_span, "stamp": _format_time, "number": lambda value: f"{value:,}"}
+TEMPLATES.filters |= {
+    "span": format_span,
+    "stamp": _format_time,
+    "number": "{:,}".format,
+    "counted": _counted,
+    "percent": _percent,
+    "as_text": _as_text,
+    "zipped": lambda first, second: list(zip(first, second, strict=True)),
+}

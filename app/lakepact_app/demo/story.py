@@ -94,7 +94,7 @@ def run(keep: bool) -> None:
         _run_steps(client, receiver)
         _print("\nEvery step had the expected result.")
         if keep:
-            sample_data.add(client, receiver.url)
+            sample_data.add(client, receiver.url, Path(folder))
             _print(f"The console is at {url} until Ctrl-C. Or try: LAKEPACT_URL={url} lakepact events tail")
             if sys.stdout.isatty() and (sys.platform != "linux" or os.environ.get("DISPLAY")):
                 webbrowser.open(url)

@@ -87,6 +87,11 @@ class ContractPermissions:
             if not (alternative and self.access.allows(self.principal, alternative, target)):
                 self.access.require(self.principal, privilege, target)
 
+    def allows(self, privilege: Privilege, state: ContractState) -> bool:
+        """Returns whether the principal sees the contract, and has the privilege on each of its tables."""
+        targets = self._targets(_versions(state))
+        return all(self.access.allows_each(self.principal, privilege, targets)) and self.can_see(state)
+
     def unreadable_tables(self, contract: Contract) -> set[Identifier]:
         """Looks at the contract's own tables, and at the others that its rules read."""
         if self.access.is_cached_allow(self.principal, "read", self.warehouse.securable):

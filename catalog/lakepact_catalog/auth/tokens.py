@@ -221,6 +221,8 @@ class TokenAuthority:
             with self._database.write() as connection:
                 if knows_groups:
                     identities.record_seen(connection, principal, now)
+                else:
+                    identities.record_exists(connection, principal.subject)
                 if email:
                     identities.set_address(
                         connection, principal.name, self._cipher.encrypt(email[:320]), chosen=False

@@ -103,6 +103,7 @@ def _describe(context: CommitContext, urls: ConsoleUrls, result: EnforcementResu
         message=explain(violations, [result.note], _pointer(refusal_id, rows, query)),
         violations=event_fields.violations(violations),
         signers=sorted({signer for violation in violations for signer in violation.state.signers}),
+        affected=sorted({signer for violation in violations for signer in violation.affected}),
         changes=commit_events.attempted(change)[: table_history.MAX_CHANGES],
         about_data=any(violation.about_data for violation in violations),
         refusal_id=refusal_id,

@@ -38,15 +38,24 @@ _LAYOUT = (
 )
 
 
+def stale_restore(name: Identifier) -> ConflictError:
+    return ConflictError(
+        f"{format_name(name)} has changed since that preview, so nothing was restored.", "StaleStateException"
+    )
+
+
 @dataclass(frozen=True, slots=True)
 class Restore:
     """Restores the schema, the layout and `main` of an earlier version. Other branches, tags and properties stay."""
 
     name: Identifier
     to: str  # a metadata file, a version number of the history, a time, or an age
+    expected_location: str | None = None  # the metadata file that the table must still be at
 
     def propose(self, context: CommitContext) -> PendingChange:
         record, file = context.load_for_write(self.name, "table")
+        if self.expected_location not in (None, record.metadata_location):
+            raise stale_restore(record.name)
         earlier = self._read_earlier_version(context, record, file.table)
         if earlier.uuid != file.table.uuid:
             raise BadRequestError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain, count
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
@@ -22,7 +23,7 @@ from lakepact_common.models import LongStr, RequestModel, ResponseModel, parse_i
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
 from lakepact_contracts.checks.checker import DataChecker
-from lakepact_contracts.generate import from_table
+from lakepact_contracts.generate import documents, from_table
 from lakepact_contracts.generate.documents import ContractOwner
 from lakepact_contracts.generate.from_table import DataProfile
 from lakepact_events.outbox.log import EventLog
@@ -57,6 +58,16 @@ class ListedTable(ResponseModel):
 class Inventory(ResponseModel):
     tables: list[ListedTable]
     next: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class DraftBasis:
+    """A table, and what is known about it that a first contract could use."""
+
+    name: Identifier
+    table: Table
+    ownership: ContractOwner
+    profile: DataProfile
 
 
 @dataclass(frozen=True)
@@ -100,7 +111,22 @@ class ContractDraftService:
         self, caller: Caller, warehouse_name: str, name: Identifier, request: DraftRequest | None = None
     ) -> ContractSource:
         """Returns a contract that promises a table's current schema. With `read`, it also suggests value rules."""
-        request = request or DraftRequest()
+        basis = self.basis(caller, warehouse_name, name, request or DraftRequest(), reads_data=True)
+        return ContractSource(
+            source=from_table.draft(basis.name, basis.table, basis.ownership, basis.profile)
+        )
+
+    def unused_id(self, caller: Caller, warehouse_name: str, name: Identifier) -> str:
+        """Returns an id for another contract of a table. A file with an id that is in use revises that contract."""
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        first = documents.contract_id(name)
+        candidates = chain([first], (f"{first[:190]}-{number}" for number in count(2)))
+        with self.log.database.read() as connection:
+            return next(key for key in candidates if contracts.lookup(connection, warehouse, key) is None)
+
+    def basis(
+        self, caller: Caller, warehouse_name: str, name: Identifier, request: DraftRequest, reads_data: bool
+    ) -> DraftBasis:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         record = self.resolver.table(caller, warehouse, name, "describe")
         check_address(request.notify)
@@ -111,10 +137,8 @@ class ContractDraftService:
         owner = request.owner.strip() or next(filter(None, named_owners), "")
         owner = owner or self._granted_owner(caller, securable)
         notify = request.notify or _first_email([{"owner": owner}, *properties])
-        profile = self._profile(caller, warehouse, record, table)
-        return ContractSource(
-            source=from_table.draft(record.name, table, ContractOwner(owner, notify), profile)
-        )
+        profile = self._profile(caller, warehouse, record, table) if reads_data else DataProfile()
+        return DraftBasis(record.name, table, ContractOwner(owner, notify), profile)
 
     def _contracts_by_table(
         self, caller: Caller, warehouse: Warehouse, names: list[Identifier]

@@ -17,7 +17,7 @@ from lakepact_catalog.services.contract_views import (
     CheckView,
     ContractDetail,
     ContractHistory,
-    ContractList,
+    ContractOptions,
     ContractSource,
     ContractView,
     PeriodView,
@@ -44,10 +44,11 @@ from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.durations import DAY
 from lakepact_common.errors import DamagedMetadataError, NotFoundError
 from lakepact_common.models import to_datetime
-from lakepact_common.names import format_name
+from lakepact_common.names import fold_case, fold_path, format_name
 from lakepact_contracts import alterations, plugins, versioned_names
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Enforcement
+from lakepact_contracts.parser import parse_contract
 from lakepact_events.outbox.log import EventLog
 
 MAX_PROMISES = 10_000  # in a history
@@ -62,11 +63,6 @@ class ContractQueryService:
     tables: TableStore
     reader: ContractReader
     usage: UsageRecorder
-
-    def list_after(self, caller: Caller, warehouse_name: str, after: str, limit: int) -> ContractList:
-        page = self.reader.list_after(caller, self.resolver.warehouse(caller, warehouse_name), after, limit)
-        views = [ContractView.of(stored.state, self.log.clock()) for stored in page]
-        return ContractList(contracts=views, next=views[-1].id if len(views) == limit else None)
 
     def show(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractDetail:
         warehouse, stored = self._find(caller, warehouse_name, contract_id)
@@ -114,19 +110,23 @@ class ContractQueryService:
             ],
         )
 
-    def signing_options(
-        self, caller: Caller, warehouse_name: str, contract_id: str
-    ) -> tuple[list[str], set[str]]:
-        """Returns the columns that can be signed for, and the consumers whose signatures the caller holds."""
-        _, stored = self._find(caller, warehouse_name, contract_id)
+    def options(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractOptions:
+        warehouse, stored = self._find(caller, warehouse_name, contract_id)
+        permissions = self.reader.permissions(caller, warehouse)
         state = stored.state
         columns = (format_name(column.path) for table in state.contract.tables for column in table.columns)
-        signed_consumers = {
-            signature.consumer
-            for signature in state.signatures
-            if self.access.is_member_of(caller.principal, signature.holder)
-        }
-        return list(dict.fromkeys(columns)), signed_consumers
+        may_manage = permissions.allows("manage-contracts", state)
+        return ContractOptions(
+            columns=list(dict.fromkeys(columns)),
+            held={
+                signature.consumer
+                for signature in state.signatures
+                if self.access.is_member_of(caller.principal, signature.holder)
+            },
+            may_sign=permissions.allows("read", state),
+            may_manage=may_manage,
+            may_weaken=may_manage and not (state.binding and permissions.lock_barrier(state)),
+        )
 
     def history(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractHistory:
         warehouse, stored = self._find(caller, warehouse_name, contract_id)
@@ -200,6 +200,19 @@ class ContractQueryService:
             raise NotFoundError("Version" if number is None else "Revision", version[:200] or str(number))
         with self.log.database.read() as connection:
             return ContractSource(source=contracts.source(connection, chosen.step))
+
+    def namespace(self, caller: Caller, warehouse_name: str, contract_id: str, source: str) -> str:
+        """Returns the namespace that one of the contract's files was applied with, if it needed one."""
+        _, stored = self._find(caller, warehouse_name, contract_id)
+        versions = stored.state.contracts or (stored.state.contract,)
+        stored_names = [table.name for version in versions for table in version.tables]
+        parsed = parse_contract(source, ()).contract
+        for table in parsed.tables if parsed else ():
+            if fold_path(table.name) not in map(fold_path, stored_names):
+                for name in stored_names:
+                    if fold_case(name[-1]) == fold_case(table.name[-1]):
+                        return format_name(name[:-1])
+        return ""
 
     def _revisions(self, caller: Caller, warehouse: Warehouse, stored: StoredContract) -> list[Revision]:
         """Whoever sees a contract may read the files that commits are checked against."""

@@ -1,5 +1,6 @@
 """Reads the contracts that a caller may see, each as of the present time."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lakepact_catalog.auth.access_control import AccessControl
@@ -29,14 +30,23 @@ class ContractReader:
         return self._as_of_now(stored)
 
     def list_after(
-        self, caller: Caller, warehouse: Warehouse, after: str, limit: int
+        self,
+        caller: Caller,
+        warehouse: Warehouse,
+        after: str,
+        limit: int,
+        wanted: Callable[[StoredContract], bool] = bool,
     ) -> list[StoredContract]:
         permissions = self.permissions(caller, warehouse)
         visible: list[StoredContract] = []
         while len(visible) < limit:
             with self.log.database.read() as connection:
                 page = contracts.list_after(connection, warehouse, after, limit)
-            visible += [stored for stored in page if permissions.can_see(stored.state)]
+            visible += [
+                stored
+                for stored in page
+                if wanted(self._as_of_now(stored)) and permissions.can_see(stored.state)
+            ]
             if len(page) < limit:
                 break
             after = page[-1].state.contract.id

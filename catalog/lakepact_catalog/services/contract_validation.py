@@ -39,6 +39,7 @@ class ContractValidation:
     problems: tuple[Problem, ...]  # the warnings about its file
     contract: Contract = field(init=False)  # with its renames
     rejection: str | None = None
+    denial: str | None = None  # for a plan: why its maker may not apply it
     is_reread: bool = False  # the file in force is applied again, and this release reads it differently
     tables: dict[Identifier, TableRecord | None] = field(default_factory=dict)
     mismatches: list[types.Violation] = field(default_factory=list)

@@ -215,6 +215,18 @@ class ContractDetail(ContractView):
     would_have_refused: list[TrialView]
 
 
+class ContractOptions(ResponseModel):
+    """What one caller may do with a contract."""
+
+    columns: list[str]
+    """Those that can be signed for."""
+    held: set[str]
+    """The consumers whose signatures the caller holds."""
+    may_sign: bool
+    may_manage: bool
+    may_weaken: bool
+
+
 class ContractList(ResponseModel):
     contracts: list[ContractView]
     next: str | None
@@ -251,4 +263,6 @@ class ContractPlan(ResponseModel):
     rejection: str | None
     """Why the file cannot be applied, if that is not for its mismatches."""
     warnings: list[str]
+    denial: str | None = None
+    """In the plan of one file, why the caller may not apply it."""
     problems: list[Problem]

@@ -93,7 +93,13 @@ class ContractService:
     def plan(self, caller: Caller, warehouse_name: str, file: ContractFile) -> ContractPlan:
         """Returns what applying the file would do. Nothing changes."""
         validation = self.validation(self.resolver.warehouse(caller, warehouse_name), *file.parse())
-        return self.prepare_apply(caller, validation, file, "read").plan
+        prepared = self.prepare_apply(caller, validation, file, "read")
+        try:
+            permissions = self.reader.permissions(caller, validation.warehouse)
+            permissions.require("manage-contracts", prepared.before, validation.parsed)
+        except AccessDeniedError as error:
+            validation.denial = error.message
+        return prepared.plan.model_copy(update={"denial": validation.denial})
 
     def apply(
         self, caller: Caller, warehouse_name: str, file: ContractFile, if_plan: str | None = None
@@ -434,5 +440,6 @@ def _deny(denial: AccessDeniedError | None, validation: ContractValidation, is_p
     """A plan only warns, because it is often made by someone other than who will apply the file."""
     if denial and is_plan:
         validation.warnings[denial.message] = None
+        validation.denial = denial.message
     elif denial:
         raise denial

@@ -65,9 +65,9 @@ class GroupPosition(ResponseModel):
     after: str | None
 
 
-def event_filter(table_patterns: Iterable[str], type_patterns: Iterable[str]) -> Filter:
+def event_filter(table_patterns: Iterable[str], type_patterns: Iterable[str], warehouse: str = "") -> Filter:
     try:
-        return Filter(table_patterns, type_patterns)
+        return Filter(table_patterns, type_patterns, warehouse)
     except ValueError as error:
         raise BadRequestError(str(error)) from None
 

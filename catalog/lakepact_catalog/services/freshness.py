@@ -1,6 +1,6 @@
 """Finds when a table last got new rows on `main`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lakepact_catalog.store import table_history
@@ -14,9 +14,8 @@ RESTORING_ACTIONS = (
     "registered",
     "undropped",
 )  # these put snapshots on `main` that were written earlier
-_PAGE_SIZE = 100
 
-_Commit = tuple[float, bool | None]  # its time, and whether it brought new rows; None if that is unknown
+Commit = tuple[float, bool | None]  # its time, and whether it brought new rows; None if that is unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +34,20 @@ def last_arrival(
     The history has the time at which a snapshot reached `main`, and outlasts the snapshot. The snapshots
     themselves cover what was written before the table was registered here.
     """
-    arrival = _advance(LastArrival(known, known), _commits_in_history(database, table_id, new_rows, known))
+    versions = table_history.newest_first(database, table_id, known, RESTORING_ACTIONS)
+    arrival = _advance(LastArrival(known, known), _commits_in_history(versions, new_rows))
     return _advance(arrival, _commits_in_snapshots(table, new_rows, arrival.certain))
 
 
-def _advance(arrival: LastArrival, newest_first: Iterator[_Commit]) -> LastArrival:
+def commits(versions: Sequence[HistoryRecord], table: Table, new_rows: NewRows) -> list[Commit]:
+    """Returns the commits among these versions, and those of any snapshots that are newer than the last arrival."""
+    written = (version for version in versions if version.action not in RESTORING_ACTIONS)
+    found = list(_commits_in_history(written, new_rows))
+    latest = max((at for at, brought_rows in found if brought_rows), default=0)
+    return [*found, *_commits_in_snapshots(table, new_rows, latest)]
+
+
+def _advance(arrival: LastArrival, newest_first: Iterator[Commit]) -> LastArrival:
     possible = arrival.possible
     for at, brought_rows in newest_first:
         if brought_rows:
@@ -49,10 +57,8 @@ def _advance(arrival: LastArrival, newest_first: Iterator[_Commit]) -> LastArriv
     return LastArrival(arrival.certain, possible)
 
 
-def _commits_in_history(
-    database: Database, table_id: str, new_rows: NewRows, since: float
-) -> Iterator[_Commit]:
-    for version in _versions(database, table_id, since):
+def _commits_in_history(versions: Iterable[HistoryRecord], new_rows: NewRows) -> Iterator[Commit]:
+    for version in versions:
         for change in reversed(version.changes):
             if change.get("branch") != "main" or change["kind"] not in ("rows-appended", "rows-overwritten"):
                 continue
@@ -63,20 +69,7 @@ def _commits_in_history(
                 yield version.at, has_new_rows_by_counts(change["rows_added"], change["rows_removed"])
 
 
-def _versions(database: Database, table_id: str, since: float) -> Iterator[HistoryRecord]:
-    before = None
-    while True:
-        with database.read() as connection:
-            page = table_history.list_since(
-                connection, table_id, since, RESTORING_ACTIONS, before, _PAGE_SIZE
-            )
-        yield from page
-        if len(page) < _PAGE_SIZE:
-            return
-        before = page[-1].id
-
-
-def _commits_in_snapshots(table: Table, new_rows: NewRows, since: float) -> Iterator[_Commit]:
+def _commits_in_snapshots(table: Table, new_rows: NewRows, since: float) -> Iterator[Commit]:
     unvisited = dict(new_rows.snapshots)
     snapshot = table.main
     while snapshot and snapshot["timestamp-ms"] / 1000 > since:

@@ -148,6 +148,23 @@ class GatewayService:
             tables=[_direct_writes(item, item.table_id in held) for item in visible[:limit]],
         )
 
+    def open_bypasses(self, caller: Caller, warehouse_name: str) -> dict[str, list[str]]:
+        """Returns, by table, the promises that direct writes have broken and that nobody has acknowledged."""
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        with self.log.database.read() as connection:
+            breached = [
+                pair
+                for pair in check_results.list_breached(connection, warehouse)
+                if pair[1].kind == "bypass"
+            ]
+        securables = [privileges.table(warehouse.securable, name, check.table_id) for name, check in breached]
+        messages: dict[str, list[str]] = {}
+        for name, check in compress(
+            breached, self.access.allows_each(caller.principal, "describe", securables)
+        ):
+            messages.setdefault(format_name(name), []).append(check.finding.message)
+        return {name: sorted(messages[name]) for name in sorted(messages)}
+
     def poll(self, caller: Caller, warehouse_name: str, request: PollRequest) -> PollResult:
         """Polls everything now. A poll that is under way may have passed a table already, so it does not count."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)

@@ -12,7 +12,7 @@ from lakepact_catalog.auth.securables import ResolvedSecurable
 from lakepact_catalog.model import principals
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.principals import Principal
-from lakepact_catalog.model.privileges import GRANTABLE, IMPLIED_BY, SERVER, Grant, Privilege
+from lakepact_catalog.model.privileges import GRANTABLE, IMPLIED_BY, SERVER, Grant, Privilege, Securable
 from lakepact_catalog.model.records import DEFAULT_WAREHOUSE
 from lakepact_catalog.store import warehouses
 from lakepact_common.errors import AccessDeniedError, BadRequestError, NotFoundError, UnavailableError
@@ -37,8 +37,13 @@ class GrantView(ResponseModel):
 
     @classmethod
     def of(cls, grant: Grant) -> "GrantView":
-        on = f"{grant.target.kind}:{grant.target.name}".rstrip(":")
-        return cls(to=grant.subject, privilege=grant.privilege, on=on)
+        return cls(to=grant.subject, privilege=grant.privilege, on=_spelled(grant.target))
+
+
+class GrantOptions(ResponseModel):
+    on: str
+    privileges: list[Privilege]
+    """Those that the caller may grant and revoke on it."""
 
 
 class GrantList(ResponseModel):
@@ -75,6 +80,24 @@ class GrantService:
 
     def whoami(self, caller: Caller) -> Identity:
         return self._identity(caller.principal)
+
+    def held(self, caller: Caller, warehouse_name: str, on: str) -> set[Privilege]:
+        """Returns the privileges that the caller has on an object."""
+        target = self.resolver.securable(caller, warehouse_name, on).target
+        return {item for item in GRANTABLE[target.kind] if self.access.allows(caller.principal, item, target)}
+
+    def options(self, caller: Caller, warehouse_name: str, on: str) -> GrantOptions:
+        resolved = self.resolver.securable(caller, warehouse_name, on)
+        target = resolved.target
+        may_grant = target.id and self.access.allows(caller.principal, "own", resolved.governed_by)
+        grantable = list(GRANTABLE[target.kind]) if may_grant else []
+        if "manage-contracts" in grantable and self._lock_denial(
+            caller, Grant("", "manage-contracts", target), "grant"
+        ):
+            with self.log.database.read() as connection:
+                if contract_locks.overlaps_lock(connection, resolved):
+                    grantable.remove("manage-contracts")
+        return GrantOptions(on=_spelled(target), privileges=grantable)
 
     def list_grants(self, caller: Caller, warehouse_name: str, on: str) -> GrantList:
         """Lists the grants on an object and those that it inherits, for its owners."""
@@ -182,6 +205,10 @@ class GrantService:
         )
         is_admin = self.access.allows(principal, "own", SERVER)
         return Identity(subject=principal.subject, groups=list(principal.groups), roles=roles, admin=is_admin)
+
+
+def _spelled(target: Securable) -> str:
+    return f"{target.kind}:{target.name}".rstrip(":")
 
 
 def _lock(connection: Connection, resolved: ResolvedSecurable, lock_denial: AccessDeniedError | None) -> None:

@@ -1,4 +1,4 @@
-"""Lists what needs attention in a warehouse: running notices, breached promises and refused commits."""
+"""Lists what needs attention in a warehouse: notices, proposals, breaches, rebuilds and refused commits."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +12,7 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.services.contract_views import ContractView
 from lakepact_catalog.services.refusals import RefusalService, RefusalView
+from lakepact_catalog.services.search import RebuildView
 from lakepact_catalog.store import check_results, contracts
 from lakepact_common.models import ResponseModel, to_datetime
 from lakepact_common.names import format_name
@@ -27,12 +28,19 @@ class BreachView(ResponseModel):
     at: datetime
 
 
+class TableRebuild(RebuildView):
+    table: str
+
+
 class Overview(ResponseModel):
     """Each list has at most 50 items."""
 
     notices: list[ContractView]
     breaches: list[BreachView]
     refusals: list[RefusalView]
+    proposals: list[ContractView]
+    """Those that the caller may accept or reject."""
+    rebuilds: list[TableRebuild]
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,29 @@ class OverviewService:
             notices=self._notices(caller, warehouse)[:MAX_ITEMS],
             breaches=self._breaches(caller, warehouse)[:MAX_ITEMS],
             refusals=self.refusals.recent(caller, warehouse, MAX_ITEMS),
+            proposals=self._proposals(caller, warehouse)[:MAX_ITEMS],
+            rebuilds=self._rebuilds(caller, warehouse)[:MAX_ITEMS],
         )
+
+    def _proposals(self, caller: Caller, warehouse: Warehouse) -> list[ContractView]:
+        with self.log.database.read() as connection:
+            proposed = contracts.proposed(connection, warehouse)
+        permissions = ContractPermissions(self.log.database, self.access, caller.principal, warehouse)
+        return [
+            ContractView.of(stored.state, self.log.clock())
+            for stored in proposed
+            if permissions.allows("manage-contracts", stored.state)
+        ]
+
+    def _rebuilds(self, caller: Caller, warehouse: Warehouse) -> list[TableRebuild]:
+        with self.log.database.read() as connection:
+            records = contracts.being_rebuilt(connection, warehouse)
+        securables = [privileges.table(warehouse.securable, record.name, record.id) for record in records]
+        return [
+            TableRebuild(**dict(view), table=format_name(record.name))
+            for record in compress(records, self.access.allows_each(caller.principal, "describe", securables))
+            if (view := RebuildView.of(record, self.log.clock()))
+        ]
 
     def _notices(self, caller: Caller, warehouse: Warehouse) -> list[ContractView]:
         now = self.log.clock()

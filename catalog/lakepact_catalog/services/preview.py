@@ -35,6 +35,10 @@ class PreviewRequest(RequestModel):
 class PreviewResult(ResponseModel):
     columns: list[str]
     rows: list[list[str | None]]
+    cut: list[list[int]]
+    """For each row, the positions of the values that were cut at 300 characters."""
+    more_columns: int
+    """How many columns were left out."""
     more: bool
     """Whether the result has more rows than these."""
     sample: int | None

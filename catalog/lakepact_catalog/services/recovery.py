@@ -1,17 +1,21 @@
 """A table's history, and the changes that can be undone: restoring, renaming, dropping, undropping and purging."""
 
+import hashlib
 from dataclasses import asdict, dataclass
 from datetime import datetime
 from itertools import compress
 from typing import Annotated
 
+import orjson
+
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.commit import commit_events
 from lakepact_catalog.commit.operations import Drop, Rename
+from lakepact_catalog.commit.pending import PendingChange, existing_record
 from lakepact_catalog.commit.pipeline import CommitPipeline
 from lakepact_catalog.commit.rebuilds import CancelRebuild
-from lakepact_catalog.commit.restore_operations import Restore, Undrop
+from lakepact_catalog.commit.restore_operations import Restore, Undrop, stale_restore
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.records import DroppedTable, Warehouse
@@ -23,6 +27,7 @@ from lakepact_common.models import (
     LongStr,
     RequestModel,
     ResponseModel,
+    ShortStr,
     documented_as,
     parse_identifier,
     to_datetime,
@@ -53,10 +58,20 @@ class RestoreRequest(RequestModel):
     to: LongStr
     """A metadata file, a version of the history, a time (UTC unless it says otherwise), or an age like 2h."""
     dry_run: bool = False
+    if_plan: ShortStr | None = None
+    """The `plan_id` of a dry run. The restore is refused if it would no longer do what that one showed."""
 
 
 class RestoreResult(ResponseModel):
     changes: list[ChangeJson]
+    plan_id: str
+    """Names the table's state before the restore, and the changes."""
+
+    @classmethod
+    def of(cls, change: PendingChange) -> "RestoreResult":
+        changes = [item.model_dump(exclude_none=True) for item in commit_events.summarize(change)]
+        decided_on = orjson.dumps([_location(change), changes])
+        return cls(changes=changes, plan_id=hashlib.sha256(decided_on).hexdigest()[:12])
 
 
 class RenameRequest(RequestModel):
@@ -124,14 +139,16 @@ class RecoveryService:
         self, caller: Caller, warehouse_name: str, name: Identifier, request: RestoreRequest
     ) -> RestoreResult:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        operations = [Restore(name, request.to)]
-        if request.dry_run:
-            (change,) = self.pipeline.dry_run(caller, warehouse, operations)
-        else:
-            change = self.pipeline.commit(caller, warehouse, operations)[0].change
-        return RestoreResult(
-            changes=[item.model_dump(exclude_none=True) for item in commit_events.summarize(change)]
-        )
+        restore = Restore(name, request.to)
+        if request.dry_run or request.if_plan:
+            (change,) = self.pipeline.dry_run(caller, warehouse, [restore])
+            preview = RestoreResult.of(change)
+            if request.if_plan not in (None, preview.plan_id):
+                raise stale_restore(name)
+            if request.dry_run:
+                return preview
+            restore = Restore(name, request.to, _location(change))
+        return RestoreResult.of(self.pipeline.commit(caller, warehouse, [restore])[0].change)
 
     def drop(self, caller: Caller, warehouse_name: str, name: Identifier, purge: bool) -> None:
         """Drops a table, a view, a generic table or a volume."""
@@ -193,6 +210,11 @@ class RecoveryService:
                 return dropped
         self.access.require(caller.principal, "own", privileges.table(warehouse.securable, name, None))
         raise NotFoundError("Dropped table", f"{format_name(name)}. See: lakepact table dropped")
+
+
+def _location(change: PendingChange) -> str | None:
+    record = existing_record(change)
+    return record.metadata_location if record else None
 
 
 def _view(dropped: DroppedTable) -> DroppedTableView:

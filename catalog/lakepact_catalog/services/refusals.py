@@ -48,6 +48,8 @@ class RefusalSummary(ResponseModel):
     actor: str
     contracts: list[str]
     rules: list[str]
+    message: str
+    """Of the first violation."""
     times: int
     first_at: datetime
 
@@ -170,6 +172,7 @@ def _summary(group: RefusalGroup) -> RefusalSummary:
         actor=row.data["actor"],
         contracts=sorted({item["contract"] for item in violations}),
         rules=sorted({item["rule"] for item in violations}),
+        message=violations[0]["message"],
         times=group.times,
         first_at=to_datetime(group.first_at),
     )

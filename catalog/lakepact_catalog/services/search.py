@@ -1,24 +1,27 @@
 """Finds tables by name, column, tag or owner, and describes one."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.resolver import NameResolver
+from lakepact_catalog.commit import quarantine_table
 from lakepact_catalog.model import principals, privileges, table_ids
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import Securable
-from lakepact_catalog.model.records import TableRecord
+from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contract_views import ContractView
 from lakepact_catalog.services.paging import describable_tables
 from lakepact_catalog.store import policies, search_index, tables, tags
 from lakepact_catalog.store.policies import PolicyName
 from lakepact_catalog.store.tables import TableStore
-from lakepact_common.models import ResponseModel, to_datetime
+from lakepact_common.errors import BadRequestError
+from lakepact_common.models import ResponseModel, parse_identifier, to_datetime
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import renames
 from lakepact_contracts.lifecycle import ContractState
@@ -53,6 +56,20 @@ class ColumnView(ResponseModel):
 class RebuildView(ResponseModel):
     actor: str
     deadline: datetime
+    contracts: list[str]
+    was_refused: bool
+    """Whether a contract has refused one of its commits."""
+
+    @classmethod
+    def of(cls, record: TableRecord, now: float) -> "RebuildView | None":
+        if (rebuild := record.rebuild) is None or now >= rebuild.deadline:
+            return None
+        return cls(
+            actor=rebuild.actor,
+            deadline=to_datetime(rebuild.deadline),
+            contracts=list(rebuild.contracts),
+            was_refused=rebuild.was_refused,
+        )
 
 
 class TableDetail(TableSummary):
@@ -63,6 +80,8 @@ class TableDetail(TableSummary):
     """The nearest of each policy: protected, residency, maintenance and contract-lock."""
     rebuild: RebuildView | None
     """The rebuild that is in progress."""
+    quarantine: str | None
+    """The name of the table that has its failing rows."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +95,10 @@ class SearchService:
     def search(
         self, caller: Caller, warehouse_name: str, terms: Mapping[str, str], after: str, limit: int
     ) -> TableList:
-        """The keys of `terms` are text, name, column, tag and owner. A table must match all of them."""
-        query = search_index.SearchQuery(
-            **{key: term.strip()[:MAX_TERM_LENGTH] for key, term in terms.items()}
-        )
+        """The keys of `terms` are text, name, column, tag, owner and namespace. A table must match all of them."""
+        words = {key: term.strip()[:MAX_TERM_LENGTH] for key, term in terms.items() if key != "namespace"}
+        namespace = parse_identifier(terms["namespace"]) if terms.get("namespace", "").strip() else ()
+        query = search_index.SearchQuery(**words, namespace=namespace)
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         owned_ids = self._owned_by(query.owner)
 
@@ -123,10 +142,16 @@ class SearchService:
             columns=_columns(record.name, table, tags_by_column, states) if table else [],
             contracts=[ContractView.of(state, self.log.clock()) for state in states],
             policies={policy: next(iter(values.values())) for policy, values in effective.items() if values},
-            rebuild=RebuildView(actor=rebuild.actor, deadline=to_datetime(rebuild.deadline))
-            if (rebuild := record.rebuild) and self.log.clock() < rebuild.deadline
-            else None,
+            rebuild=RebuildView.of(record, self.log.clock()),
+            quarantine=self._quarantine(warehouse, record),
         )
+
+    def _quarantine(self, warehouse: Warehouse, record: TableRecord) -> str | None:
+        with suppress(BadRequestError):  # the name would be too long
+            held = self.tables.lookup(warehouse, quarantine_table.name_for(record.name))
+            if held and quarantine_table.belongs_to(held, record.id):
+                return format_name(held.name)
+        return None
 
     def _owned_by(self, owner: str) -> list[str]:
         """Returns the ids of the tables on which a subject has been granted `own` directly."""

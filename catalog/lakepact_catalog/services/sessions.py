@@ -10,11 +10,12 @@ from pydantic import BaseModel
 from lakepact_catalog.auth.oidc import Issuer
 from lakepact_catalog.auth.tokens import TokenAuthority, VerifiedToken, unverified_parts
 from lakepact_catalog.store import sessions
-from lakepact_common.encryption import SecretCipher
+from lakepact_common.encryption import SEALED, SecretCipher
 from lakepact_common.errors import BadRequestError, UnauthenticatedError, UnavailableError
 from lakepact_events.outbox.log import EventLog
 
 SESSION_SECONDS = 8 * 3600
+_SESSION_MARK = "session of "
 
 
 class SignInFlow(BaseModel):
@@ -64,10 +65,18 @@ class SessionService:
         """Returns the cookie of a new session."""
         expires = self.log.clock() + SESSION_SECONDS
         token, _ = self.tokens.issue(replace(verified, expires=expires), SESSION_SECONDS)
-        cookie = new_cookie()
+        cookie = (
+            self.cipher.encrypt(_SESSION_MARK + verified.principal.subject).removeprefix(SEALED).rstrip("=")
+        )
         with self.log.database.write() as connection:
             sessions.add(connection, _digest(cookie), self.cipher.encrypt(token), expires)
         return cookie
+
+    def former_subject(self, cookie: str) -> str | None:
+        """Returns who signed in to get this cookie, even if that session has ended. It gives no access."""
+        sealed = f"{SEALED}{cookie}{'=' * (-len(cookie) % 4)}"
+        text = self.cipher.decrypt(sealed) if cookie.isascii() and self.cipher.can_decrypt(sealed) else ""
+        return text.removeprefix(_SESSION_MARK) if text.startswith(_SESSION_MARK) else None
 
     def end(self, cookie: str) -> None:
         with self.log.database.write() as connection:

@@ -1,6 +1,6 @@
 """Records and reports who uses each table, and finds the tables and contracts that nobody attends to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
@@ -167,8 +167,21 @@ class UsageService:
     ) -> InactiveContractList:
         """Lists the contracts in force on which the owner has not acted, and to whose tables nobody has written."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        cutoff = days_ago(self.log.clock(), days)
         page = self.contracts.list_after(caller, warehouse, after, limit)
+        return InactiveContractList(
+            contracts=self._inactive(warehouse, page, days),
+            next=page[-1].state.contract.id if len(page) == limit else None,
+        )
+
+    def inactive_among(self, caller: Caller, warehouse_name: str, contract_ids: Iterable[str]) -> set[str]:
+        warehouse = self.resolver.warehouse(caller, warehouse_name)
+        found = [self.contracts.find(caller, warehouse, contract_id) for contract_id in contract_ids]
+        return {contract.id for contract in self._inactive(warehouse, found, INACTIVE_DAYS)}
+
+    def _inactive(
+        self, warehouse: Warehouse, page: list[StoredContract], days: int
+    ) -> list[InactiveContract]:
+        cutoff = days_ago(self.log.clock(), days)
         self.recorder.flush()
         inactive = []
         with self.log.database.read() as connection:
@@ -183,9 +196,7 @@ class UsageService:
                             last_heard=to_datetime(active_at),
                         )
                     )
-        return InactiveContractList(
-            contracts=inactive, next=page[-1].state.contract.id if len(page) == limit else None
-        )
+        return inactive
 
     def set_contact(self, caller: Caller, warehouse_name: str, request: ContactRequest) -> None:
         """Sets where the caller gets deprecation notices for tables that they read without having signed."""

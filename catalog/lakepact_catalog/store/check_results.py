@@ -116,6 +116,13 @@ def breached_tables(connection: Connection, warehouse: Warehouse) -> set[str]:
     return set(connection.execute(query).scalars())
 
 
+def breached_contracts(connection: Connection) -> set[str]:
+    """Returns the stored ids of the contracts with a breached promise."""
+    return set(
+        connection.execute(select(checks.c.agreement_id).where(checks.c.state == "breached")).scalars()
+    )
+
+
 def is_breached(connection: Connection, table_id: str) -> bool:
     query = select(checks.c.state).where(checks.c.entry_id == table_id, checks.c.state == "breached")
     return connection.execute(query.limit(1)).first() is not None

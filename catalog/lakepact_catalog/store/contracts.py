@@ -26,7 +26,8 @@ from sqlalchemy import (
 )
 
 from lakepact_catalog.model import identifiers
-from lakepact_catalog.model.records import StoredContract, Warehouse
+from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
+from lakepact_catalog.store.tables import SELECT_RECORDS, table_records
 from lakepact_common.db.engine import Key, Serial, metadata, put
 from lakepact_common.errors import NotFoundError
 from lakepact_common.json_types import Json
@@ -136,6 +137,25 @@ def under_notice(connection: Connection, warehouse: Warehouse, now: float) -> li
     """Lists the contracts that are in a notice period, earliest deadline first."""
     query = select(contracts).where(contracts.c.warehouse_id == warehouse.id, contracts.c.deadline > now)
     return list(map(_from_row, connection.execute(query.order_by(contracts.c.deadline).limit(500))))
+
+
+def proposed(connection: Connection, warehouse: Warehouse) -> list[StoredContract]:
+    """It matches the stored JSON's text, so that no other contract is parsed. A user's own quotes are escaped there."""
+    query = select(contracts).where(
+        contracts.c.warehouse_id == warehouse.id, contracts.c.document.contains('"standing":"proposed"')
+    )
+    return list(map(_from_row, connection.execute(query.order_by(contracts.c.key).limit(500))))
+
+
+def being_rebuilt(connection: Connection, warehouse: Warehouse) -> list[TableRecord]:
+    """Only a table under contract can be rebuilt, so no other is looked at."""
+    bound = select(bindings.c.table_key).where(bindings.c.warehouse_id == warehouse.id)
+    query = SELECT_RECORDS.where(
+        table_records.c.warehouse_id == warehouse.id,
+        table_records.c.key.in_(bound),
+        table_records.c.rebuild.is_not(None),
+    )
+    return list(map(TableRecord.of, connection.execute(query.order_by(table_records.c.key))))
 
 
 def governing(connection: Connection, warehouse: Warehouse, name: Identifier) -> list[StoredContract]:

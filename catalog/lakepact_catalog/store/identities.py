@@ -5,6 +5,7 @@ import hmac
 import re
 import secrets
 import time
+from collections.abc import Collection
 
 from sqlalchemy import JSON, Boolean, Column, Connection, Double, Integer, Table, Text, delete, select
 
@@ -12,6 +13,7 @@ from lakepact_catalog.model.principals import Principal
 from lakepact_common.db.engine import Database, Key, insert_new, metadata, put, upsert
 from lakepact_common.durations import DAY
 from lakepact_common.errors import BadRequestError
+from lakepact_common.iterables import chunks
 
 GROUP_MEMORY_SECONDS = 30 * DAY
 MIN_SECRET_LENGTH = 24
@@ -72,6 +74,26 @@ class AuthMode:
 
 def record_seen(connection: Connection, principal: Principal, now: float) -> None:
     put(connection, seen_principals, subject=principal.subject, groups=principal.groups, seen_at=now)
+
+
+def record_exists(connection: Connection, subject: str) -> None:
+    """Notes a user whose groups are not known, without prolonging the memory of earlier ones."""
+    insert_new(connection, seen_principals, subject=subject, groups=(), seen_at=0)
+
+
+def seen_among(connection: Connection, subjects: Collection[str]) -> set[str]:
+    column = seen_principals.c.subject
+    return {
+        subject
+        for chunk in chunks(subjects)
+        for subject in connection.execute(select(column).where(column.in_(chunk))).scalars()
+    }
+
+
+def seen_groups(connection: Connection, names: set[str]) -> set[str]:
+    """Returns those of the groups that were in someone's latest token."""
+    memberships = connection.execute(select(seen_principals.c.groups)).scalars() if names else ()
+    return names.intersection(group for groups in memberships for group in groups)
 
 
 def set_address(connection: Connection, actor: str, encrypted_address: str, chosen: bool) -> None:

@@ -1,5 +1,7 @@
 """The namespaces of each warehouse. Names are case-preserving and case-insensitive."""
 
+from collections.abc import Collection
+
 from sqlalchemy import (
     JSON,
     Column,
@@ -47,6 +49,13 @@ def find(connection: Connection, warehouse: Warehouse, name: Identifier) -> Name
     if namespace := lookup(connection, warehouse, name):
         return namespace
     raise NotFoundError("Namespace", identifiers.plain(name))
+
+
+def names(connection: Connection, warehouse: Warehouse, ids: Collection[str]) -> list[Identifier]:
+    query = select(namespaces.c.name).where(
+        namespaces.c.warehouse_id == warehouse.id, namespaces.c.id.in_(ids)
+    )
+    return list(map(tuple, connection.execute(query).scalars()))
 
 
 def children(

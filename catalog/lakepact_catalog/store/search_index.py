@@ -58,6 +58,7 @@ class SearchQuery:
     column: str = ""
     tag: str = ""
     owner: str = ""
+    namespace: Identifier = ()  # the tables at any depth below it
 
 
 def save(connection: Connection, indexed: IndexedTable) -> None:
@@ -135,6 +136,8 @@ def search(
         )
     if query.name:
         conditions.append(has_name(query.name))
+    if query.namespace:
+        conditions.append(tables.within(query.namespace))
     if query.column:
         conditions.append(has_term("column", query.column))
     if query.tag:

@@ -1,6 +1,6 @@
 """The versions that each table has had, and who made them. A row is written in the transaction of its commit."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 from lakepact_catalog.model.records import TableRecord
-from lakepact_common.db.engine import Key, Serial, metadata
+from lakepact_common.db.engine import Database, Key, Serial, metadata
 from lakepact_common.db.statements import Statement
 from lakepact_common.json_types import Json
 from lakepact_events.outbox.log import UnitOfWork
@@ -29,6 +29,7 @@ from lakepact_events.outbox.packing import pack, unpack
 from lakepact_events.types import Change
 
 MAX_CHANGES = 200  # that one row lists
+_PAGE_SIZE = 100
 
 history = Table(
     "history",
@@ -94,17 +95,19 @@ def list_recent(connection: Connection, table_id: str, before: int | None, limit
     return _select(connection, table_id, before, limit)
 
 
-def list_since(
-    connection: Connection,
-    table_id: str,
-    since: float,
-    except_actions: Collection[str],
-    before: int | None,
-    limit: int,
-) -> list[HistoryRecord]:
-    return _select(
-        connection, table_id, before, limit, history.c.at > since, history.c.action.not_in(except_actions)
-    )
+def newest_first(
+    database: Database, table_id: str, since: float, except_actions: Collection[str]
+) -> Iterator[HistoryRecord]:
+    """Yields a table's versions. It holds no connection while the caller works on one."""
+    conditions = (history.c.at > since, history.c.action.not_in(except_actions))
+    before = None
+    while True:
+        with database.read() as connection:
+            page = _select(connection, table_id, before, _PAGE_SIZE, *conditions)
+        yield from page
+        if len(page) < _PAGE_SIZE:
+            return
+        before = page[-1].id
 
 
 def by_version(connection: Connection, table_id: str, version: int) -> HistoryRecord | None:

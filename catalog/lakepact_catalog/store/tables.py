@@ -134,8 +134,13 @@ def by_keys(connection: Connection, warehouse: Warehouse, keys: Collection[str])
     return {identifiers.key(record.name): record for record in records}
 
 
-def by_ids(connection: Connection, ids: Collection[str]) -> list[TableRecord]:
-    return list(map(TableRecord.of, connection.execute(SELECT_RECORDS.where(table_records.c.id.in_(ids)))))
+def by_ids(
+    connection: Connection, ids: Collection[str], warehouse: Warehouse | None = None
+) -> list[TableRecord]:
+    query = SELECT_RECORDS.where(table_records.c.id.in_(ids))
+    if warehouse:
+        query = query.where(table_records.c.warehouse_id == warehouse.id)
+    return list(map(TableRecord.of, connection.execute(query)))
 
 
 def creation_times(connection: Connection, ids: Collection[str]) -> dict[str, float]:

@@ -31,11 +31,14 @@ def has_new_rows_by_counts(added: int, removed: int) -> bool | None:
 class NewRows:
     """Examines the snapshots of one table. All of its reads share one budget."""
 
-    def __init__(self, checker: DataChecker, store: FileReader, table: Table) -> None:
+    def __init__(
+        self, checker: DataChecker, store: FileReader, table: Table, budget: Budget | None = None
+    ) -> None:
         self._checker = checker
         self._store = store
         self._table = table
-        self._budget = Budget(MAX_BYTES, MAX_SECONDS)
+        self._has_full_budget = budget is None
+        self._budget = budget or Budget(MAX_BYTES, MAX_SECONDS)
         self.snapshots = {snapshot["snapshot-id"]: snapshot for snapshot in table.snapshots}
 
     def between(self, previous_id: int | None, snapshot_id: int) -> Iterator[Json]:
@@ -72,8 +75,9 @@ class NewRows:
             has_new_rows = self._inspect(snapshot)
         except NO_ANSWER:
             has_new_rows = None
-        with _lock:
-            _results[key] = has_new_rows
+        if has_new_rows is not None or self._has_full_budget:  # a larger budget may yet find the answer
+            with _lock:
+                _results[key] = has_new_rows
         return has_new_rows
 
     def _inspect(self, snapshot: Json) -> bool:

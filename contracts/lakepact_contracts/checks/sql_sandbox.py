@@ -52,9 +52,18 @@ def run_query(connection: duckdb.DuckDBPyConnection, query: str, seconds: float,
             result = connection.sql(query).limit(rows + 1)
             shown = result.columns[:200]
             fetched = result.project(
-                ", ".join(f"left(#{n}::VARCHAR, 300)" for n in range(1, len(shown) + 1))
+                ", ".join(f"left(#{n}::VARCHAR, 301)" for n in range(1, len(shown) + 1))
             ).fetchall()
-            return {"columns": shown, "rows": fetched[:rows], "more": len(fetched) > rows}
+            return {
+                "columns": shown,
+                "rows": [[value and value[:300] for value in row] for row in fetched[:rows]],
+                "cut": [
+                    [number for number, value in enumerate(row) if value and value[300:]]
+                    for row in fetched[:rows]
+                ],
+                "more": len(fetched) > rows,
+                "more_columns": len(result.columns) - len(shown),
+            }
         row = connection.execute(query).fetchone()
         return float(row[0]) if row and row[0] is not None else "it gave no value"
     except duckdb.InterruptException:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ruamel.yaml.comments import CommentedMap
 
+from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier
 from lakepact_contracts.generate import documents
 from lakepact_contracts.generate.documents import ContractOwner
@@ -23,8 +24,16 @@ class DataProfile:
     notes: tuple[str, ...] = ()
 
 
-def draft(name: Identifier, table: Table, ownership: ContractOwner, profile: DataProfile) -> str:
+def draft(
+    name: Identifier, table: Table, ownership: ContractOwner, profile: DataProfile, contract_id: str = ""
+) -> str:
     """Returns ODCS YAML that promises the current schema, and the rules that the profile suggests."""
+    comments = [*([_SUGGESTED] if profile.suggestions else []), *profile.notes]
+    content = document(name, table, ownership, profile)
+    return documents.to_yaml(content | {"id": contract_id or content["id"]}, comments)
+
+
+def document(name: Identifier, table: Table, ownership: ContractOwner, profile: DataProfile) -> Json:
     members: dict[int | None, list[Column]] = {}
     for column in table.columns.values():
         if column.path[-1].strip():  # a contract cannot name a column that has only spaces
@@ -65,8 +74,7 @@ def draft(name: Identifier, table: Table, ownership: ContractOwner, profile: Dat
         "properties": [describe(column) for column in members.get(None, [])],
     }
     has_map = any(column.type == "map" for column in table.columns.values())
-    comments = [*([_SUGGESTED] if suggested else []), *profile.notes]
-    return documents.to_yaml(documents.new_document(name, schema_object, ownership, has_map), comments)
+    return documents.new_document(name, schema_object, ownership, has_map)
 
 
 def _field_id_scope(table: Table) -> str:

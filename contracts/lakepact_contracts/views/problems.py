@@ -8,7 +8,7 @@ from sqlglot import exp
 from lakepact_common.names import Identifier, fold_case, fold_path, format_name
 from lakepact_contracts.views.binder import Binder, ViewProblem
 from lakepact_contracts.views.definition import ViewDefinition
-from lakepact_contracts.views.scopes import Origin, Relation
+from lakepact_contracts.views.scopes import Origin, Output, Relation
 from lakepact_iceberg.metadata.table import Column, Table, promotes
 
 Catalog = Callable[[Identifier], Table | None]
@@ -62,26 +62,30 @@ def new_problems(definition: ViewDefinition, before: Catalog, after: Catalog) ->
     return [by_name[key] for key in sorted(by_name)]
 
 
+def paired_outputs(definition: ViewDefinition, result: Relation) -> list[tuple[Column, Output]]:
+    """Pairs the view's top-level columns with its query's: by position, or by name if the query has a star."""
+    declared = [column for column in definition.view.columns.values() if column.parent is None]
+    if not result.has_star:
+        return list(zip(declared, result.columns, strict=False))
+    by_name = {output.name: output for output in reversed(result.columns)}
+    names = map(fold_case, definition.query_names)
+    return [(column, by_name[name]) for column, name in zip(declared, names, strict=True) if name in by_name]
+
+
 def _output_problems(definition: ViewDefinition, result: Relation) -> Iterator[ViewProblem]:
     """Spark and Trino store a view's schema, and fail once its query no longer gives columns that fit it."""
     view = definition.view
-    declared = [column for column in view.columns.values() if column.parent is None]
-    if not result.has_star:
-        pairs = list(zip(declared, result.columns, strict=False))
-    else:
-        by_name = {output.name: output for output in reversed(result.columns)}
+    if result.has_star:
+        given = {output.name for output in result.columns}
         names = list(map(fold_case, definition.query_names))
-        pairs = [
-            (column, by_name[name]) for column, name in zip(declared, names, strict=True) if name in by_name
-        ]
-        is_short = len(result.columns) < len(declared) and not result.is_open
+        is_short = len(result.columns) < len(names) and not result.is_open
         for name in names:
-            if name not in by_name:
-                certain = is_short or not (result.is_open or "" in by_name)
+            if name not in given:
+                certain = is_short or not (result.is_open or "" in given)
                 yield ViewProblem(
                     "column", (name,), f"has a column {name!r} that its query no longer gives", certain
                 )
-    for column, output in pairs:
+    for column, output in paired_outputs(definition, result):
         for origin in output.origins:
             yield from _type_problems(view, column, origin)
 

@@ -93,12 +93,10 @@ class RunService:
         return self.recorder.report(caller, ownership.warehouse, run.id, report)
 
     def release(self, caller: Caller, warehouse_name: str, run_id: str) -> RunRecord:
-        """The run's holder may release it, and so may the owner of all of its inputs."""
         ownership, run = self._find(caller, warehouse_name, run_id)
-        if not ownership.controls(run.holder):
+        if not self._may_release(caller, ownership, run):
             self._require_visible(caller, ownership, run, run_id)
-            if not self._has_on_inputs(caller, "own", ownership.warehouse, run):
-                raise _held_by_another(run)
+            raise _held_by_another(run)
         return self.recorder.release(caller, ownership.warehouse, run.id)
 
     def release_many(self, caller: Caller, warehouse_name: str, request: ReleaseRunsRequest) -> ReleasedRuns:
@@ -123,6 +121,13 @@ class RunService:
         for run_id in chosen[:MAX_RELEASED]:
             self.recorder.release(caller, warehouse, run_id)
         return ReleasedRuns(runs=chosen[:MAX_RELEASED], remaining=len(chosen[MAX_RELEASED:]))
+
+    def may_release(self, caller: Caller, warehouse_name: str, run_id: str) -> bool:
+        return self._may_release(caller, *self._find(caller, warehouse_name, run_id))
+
+    def _may_release(self, caller: Caller, ownership: Ownership, run: RunRecord) -> bool:
+        """The run's holder may release it, and so may the owner of all of its inputs."""
+        return ownership.controls(run.holder) or self._has_on_inputs(caller, "own", ownership.warehouse, run)
 
     def _owns_inputs(self, caller: Caller, warehouse: Warehouse, run_id: str) -> bool:
         with self.database.read() as connection:

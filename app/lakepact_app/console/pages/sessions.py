@@ -1,15 +1,15 @@
 """The pages for signing in, with a provider or as a client, and for signing out."""
 
-import re
+from urllib.parse import urlencode
 
 from starlette.responses import RedirectResponse, Response
 
-from lakepact_app.console.context import PageContext, route
+from lakepact_app.console.context import LOCAL_PAGE, PageContext, route
 from lakepact_catalog.auth.tokens import VerifiedToken
 from lakepact_catalog.services.sessions import ProviderCallback
+from lakepact_common.errors import UnauthenticatedError
 
 FLOW_SECONDS = 600
-_LOCAL_PAGE = re.compile(r"/([a-z][a-z/-]*)?(\?[!-~]*)?")
 
 
 @route("GET", "/sign-in")
@@ -21,9 +21,15 @@ def sign_in(page: PageContext) -> Response:
 
 @route("POST", "/sign-in")
 async def sign_in_as_client(page: PageContext) -> Response:
-    verified = await page.context.check_secret(
-        page.services.authentication.verify_client, page.param("client").strip(), page.param("secret").strip()
-    )
+    client = page.param("client").strip()
+    try:
+        verified = await page.context.check_secret(
+            page.services.authentication.verify_client, client, page.param("secret").strip()
+        )
+    except UnauthenticatedError:
+        return RedirectResponse(
+            f"/sign-in?{urlencode({'then': page.param('then'), 'failed': client[:100]})}", 303
+        )
     return await page.context.run_read(_start_session, page, verified, page.param("then"))
 
 
@@ -60,4 +66,4 @@ def _redirect_uri(page: PageContext) -> str:
 
 def _start_session(page: PageContext, verified: VerifiedToken, then: str) -> Response:
     page.cookies.visitor = page.services.sessions.start(verified)
-    return RedirectResponse(then if _LOCAL_PAGE.fullmatch(then) else "/", 303)
+    return RedirectResponse(then if LOCAL_PAGE.fullmatch(then) else "/", 303)
