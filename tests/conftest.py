@@ -6,7 +6,7 @@ import structlog
 import trustme
 from hypothesis import HealthCheck, settings
 
-from tests.support import containers, gateways, identity, lakes, services
+from tests.support import browsers, containers, gateways, identity, lakes, services
 from tests.support import java as java_peer
 from tests.support.receivers import Receiver
 
@@ -44,6 +44,12 @@ def postgres(request):
             yield running
     else:
         yield request.getfixturevalue("local_postgres")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with browsers.chromium() as running:
+        yield running
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,12 @@
 """A real Keycloak signs in the CLI, the console and PyIceberg. Spark is in `conformance/test_keycloak_spark.py`."""
 
 import json
-import shutil
 import subprocess
 import sys
 
 import pyarrow as pa
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from pyiceberg.exceptions import ForbiddenError
 
 from lakepact import Client
@@ -15,7 +14,6 @@ from lakepact.pyiceberg import catalog
 from tests.support import keycloak as realm
 from tests.support import lakes
 from tests.support.lakes import command, field, schema
-from tests.support.services import needed
 
 pytestmark = [pytest.mark.xdist_group("keycloak"), pytest.mark.slow, pytest.mark.timeout(400)]
 
@@ -24,15 +22,6 @@ pytestmark = [pytest.mark.xdist_group("keycloak"), pytest.mark.slow, pytest.mark
 def keycloak():
     with realm.Keycloak() as running:
         yield running
-
-
-@pytest.fixture
-def browser():
-    program = needed(shutil.which("chromium") or shutil.which("chromium-browser"), "Chromium", "browser")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=program, args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        )
 
 
 @pytest.fixture

@@ -41,8 +41,8 @@ def of_rebuild(old_uuid: str, before: Table | None, after: Table) -> list[Change
         kind="table-replaced",
         old=old_uuid,
         new=after.uuid,
-        rows_added=summary_count(after.main, "total-records") or summary_count(after.main, "added-records"),
-        rows_removed=summary_count(before.main if before else None, "total-records"),
+        rows_added=_live_rows(after.main) or summary_count(after.main, "added-records"),
+        rows_removed=_live_rows(before.main if before else None),
         **ref_fields,
     )
     schema_changes = _schema_changes(before, after, by_name=True) if before else ()
@@ -123,7 +123,8 @@ def _snapshot_changes(before: Table | None, after: Table, hide_passing_rows: boo
             continue
         ref_fields: dict[str, Any] = {"branch": name, "snapshot_id": new, "previous_snapshot_id": old}
         if new is None:
-            yield Change(kind=f"{old_refs[name]['type']}-removed", **ref_fields)
+            emptied = _net_rows(before.main, None) if before and name == "main" else {}
+            yield Change(kind=f"{old_refs[name]['type']}-removed", **ref_fields, **emptied)
         elif new_refs[name]["type"] == "tag":
             yield Change(kind="tag-set", **ref_fields)
         elif (name == "main" and new not in added and _was_on_main(before, new)) or (
@@ -203,5 +204,15 @@ def write_change(snapshot: Json, branch: str) -> Change:
 
 
 def _net_rows(old: Json | None, new: Json | None) -> dict[str, Any]:
-    growth = summary_count(new, "total-records") - summary_count(old, "total-records")
+    """Returns no counts if equality deletes differ, because one of those can remove any number of rows."""
+    if summary_count(old, "total-equality-deletes") != summary_count(new, "total-equality-deletes"):
+        return {}
+    growth = _live_rows(new) - _live_rows(old)
     return {"rows_added": max(growth, 0), "rows_removed": max(-growth, 0)}
+
+
+def _live_rows(snapshot: Json | None) -> int:
+    """Too low while delete files still name rows of data files that compaction has removed."""
+    return max(
+        0, summary_count(snapshot, "total-records") - summary_count(snapshot, "total-position-deletes")
+    )

@@ -45,7 +45,7 @@ from lakepact_common.durations import DAY
 from lakepact_common.errors import DamagedMetadataError, NotFoundError
 from lakepact_common.models import to_datetime
 from lakepact_common.names import fold_case, fold_path, format_name
-from lakepact_contracts import alterations, plugins, versioned_names
+from lakepact_contracts import alterations, lifecycle, plugins, versioned_names
 from lakepact_contracts.lifecycle import ContractState
 from lakepact_contracts.model import Enforcement
 from lakepact_contracts.parser import parse_contract
@@ -116,6 +116,8 @@ class ContractQueryService:
         state = stored.state
         columns = (format_name(column.path) for table in state.contract.tables for column in table.columns)
         may_manage = permissions.allows("manage-contracts", state)
+        barrier = permissions.lock_barrier(state) if may_manage and state.binding else None
+        withdrawn = state.notice and lifecycle.withdraw(state, self.log.clock())
         return ContractOptions(
             columns=list(dict.fromkeys(columns)),
             held={
@@ -125,8 +127,17 @@ class ContractQueryService:
             },
             may_sign=permissions.allows("read", state),
             may_manage=may_manage,
-            may_weaken=may_manage and not (state.binding and permissions.lock_barrier(state)),
+            may_weaken=may_manage and not barrier,
+            may_withdraw=bool(
+                may_manage and withdrawn and not permissions.lock_denial(barrier, state, withdrawn)
+            ),
         )
+
+    def if_terminated(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractView:
+        """Returns the contract as it would be if notice were given on all of it now."""
+        _, stored = self._find(caller, warehouse_name, contract_id)
+        now = self.log.clock()
+        return ContractView.of(lifecycle.terminate(stored.state, now), now)
 
     def history(self, caller: Caller, warehouse_name: str, contract_id: str) -> ContractHistory:
         warehouse, stored = self._find(caller, warehouse_name, contract_id)

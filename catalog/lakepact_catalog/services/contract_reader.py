@@ -58,5 +58,15 @@ class ContractReader:
             governing = contracts.governing(connection, warehouse, name)
         return [self._as_of_now(stored) for stored in governing if permissions.can_see(stored.state)]
 
+    def count_hidden(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> int:
+        """Counts the contracts in force on a table that `governing` leaves out."""
+        permissions = self.permissions(caller, warehouse)
+        with self.log.database.read() as connection:
+            governing = contracts.governing(connection, warehouse, name)
+        return sum(
+            self._as_of_now(stored).state.binding and not permissions.can_see(stored.state)
+            for stored in governing
+        )
+
     def _as_of_now(self, stored: StoredContract) -> StoredContract:
         return replace(stored, state=lifecycle.as_of(stored.state, self.log.clock()))

@@ -225,6 +225,7 @@ class ContractOptions(ResponseModel):
     may_sign: bool
     may_manage: bool
     may_weaken: bool
+    may_withdraw: bool
 
 
 class ContractList(ResponseModel):

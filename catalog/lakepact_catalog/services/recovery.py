@@ -135,6 +135,15 @@ class RecoveryService:
             steps=[TableVersion(**asdict(version) | {"at": to_datetime(version.at)}) for version in versions]
         )
 
+    def oldest_restorable(self, caller: Caller, warehouse_name: str, name: Identifier) -> int:
+        """Returns the id of the latest rebuild's step, or 0. Earlier steps are those of another table."""
+        record = self.resolver.table(
+            caller, self.resolver.warehouse(caller, warehouse_name), name, "describe"
+        )
+        with self.log.database.read() as connection:
+            rebuilt = table_history.latest(connection, record.id, "rebuilt")
+        return rebuilt.id if rebuilt else 0
+
     def restore(
         self, caller: Caller, warehouse_name: str, name: Identifier, request: RestoreRequest
     ) -> RestoreResult:

@@ -1,7 +1,10 @@
 """Moves the rows of a quarantine that now pass its table's contracts back to the table."""
 
+import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.commit import quarantine_table
@@ -16,7 +19,7 @@ from lakepact_catalog.store import contracts, table_history
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.errors import ConflictError
 from lakepact_common.json_types import Json
-from lakepact_common.models import RequestModel, ResponseModel
+from lakepact_common.models import RequestModel, ResponseModel, ShortStr
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
 from lakepact_contracts.checks.checker import DataChecker
@@ -26,11 +29,16 @@ from lakepact_iceberg.io.budget import Budget
 from lakepact_iceberg.io.stores import deleted_on_error
 from lakepact_iceberg.metadata.table import Table
 
+if TYPE_CHECKING:
+    from lakepact_iceberg.scan.changes import FileRows
+
 MAX_ROWS = 5_000_000  # in one replay; it takes whole files, so it may pass this by one
 
 
 class QuarantineReplayRequest(RequestModel):
     dry_run: bool = False
+    if_plan: ShortStr | None = None
+    """The `plan_id` of a dry run. The replay is refused if it would move other rows than that one counted."""
 
 
 class QuarantineReplayResult(ResponseModel):
@@ -39,6 +47,8 @@ class QuarantineReplayResult(ResponseModel):
     rows_left: int
     more: bool
     """True if the replay stopped at its limit, and some of the rows that are left may pass too."""
+    plan_id: str
+    """Names the rows that pass. Failing rows that arrive later do not change it."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +73,14 @@ class ReplayService:
             )
         if held is None or not quarantine_table.belongs_to(held, source.id):
             return QuarantineReplayResult(
-                quarantine=format_name(held_name), rows_replayed=0, rows_left=0, more=False
+                quarantine=format_name(held_name),
+                rows_replayed=0,
+                rows_left=0,
+                more=False,
+                plan_id=_plan_id([], request),
             )
         with data_work("The rows cannot be replayed") as budget:
-            return self._replay(caller, warehouse, source, held, request.dry_run, budget)
+            return self._replay(caller, warehouse, source, held, request, budget)
 
     def _replay(
         self,
@@ -74,7 +88,7 @@ class ReplayService:
         warehouse: Warehouse,
         source: TableRecord,
         held: TableRecord,
-        dry_run: bool,
+        request: QuarantineReplayRequest,
         budget: Budget,
     ) -> QuarantineReplayResult:
         from lakepact_contracts.checks import row_filter
@@ -107,8 +121,9 @@ class ReplayService:
             rows_replayed=replayed,
             rows_left=side.count - replayed,
             more=replayed >= MAX_ROWS,
+            plan_id=_plan_id((passing for passing, _ in splits), request),
         )
-        if dry_run or not replayed:
+        if request.dry_run or not replayed:
             return result
         source_writer = SnapshotWriter(warehouse.store, table)
         held_writer = SnapshotWriter(warehouse.store, quarantine, source_writer.written)
@@ -161,3 +176,17 @@ class ReplayService:
             *filter(None, (contract.table(record.name) for contract in versions)),
             TablePromises(record.name, "", values=tuple(implied)),
         ]
+
+
+def _plan_id(passing: Iterable["FileRows"], request: QuarantineReplayRequest) -> str:
+    """Returns a digest of the rows' files and positions. It raises if the request names another."""
+    digest = hashlib.sha256()
+    for rows in sorted(passing, key=lambda rows: rows.file.path):
+        digest.update(rows.file.path.encode() + rows.skipped.to_array().tobytes())
+    plan_id = digest.hexdigest()[:12]
+    if request.if_plan not in (None, plan_id):
+        raise ConflictError(
+            "The rows that pass have changed since that preview, so nothing was replayed.",
+            "StaleStateException",
+        )
+    return plan_id

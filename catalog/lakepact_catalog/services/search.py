@@ -76,6 +76,8 @@ class TableDetail(TableSummary):
     location: str
     columns: list[ColumnView]
     contracts: list[ContractView]
+    hidden_contracts: int
+    """How many more are in force that the caller may not see, because they also cover other tables."""
     policies: dict[str, Any]
     """The nearest of each policy: protected, residency, maintenance and contract-lock."""
     rebuild: RebuildView | None
@@ -141,6 +143,7 @@ class SearchService:
             location=table.metadata["location"] if table else record.metadata_location,
             columns=_columns(record.name, table, tags_by_column, states) if table else [],
             contracts=[ContractView.of(state, self.log.clock()) for state in states],
+            hidden_contracts=self.contracts.count_hidden(caller, warehouse, record.name),
             policies={policy: next(iter(values.values())) for policy, values in effective.items() if values},
             rebuild=RebuildView.of(record, self.log.clock()),
             quarantine=self._quarantine(warehouse, record),
@@ -181,10 +184,8 @@ def _columns(
 ) -> list[ColumnView]:
     promised_by: dict[int, list[str]] = {}
     for state in states:
-        if state.binding and (promises := state.contract.table(name)):
-            for promise in promises.columns:
-                if column := renames.find(table, promise.path, promises):
-                    promised_by.setdefault(column.id, []).append(state.contract.id)
+        for column_id in _promised_ids(name, table, state) if state.binding else ():
+            promised_by.setdefault(column_id, []).append(state.contract.id)
     return [
         ColumnView(
             name=column.name,
@@ -196,3 +197,14 @@ def _columns(
         )
         for column in table.columns.values()
     ]
+
+
+def _promised_ids(name: Identifier, table: Table, state: ContractState) -> set[int]:
+    """A waiting revision counts, because commits are checked against it too."""
+    return {
+        column.id
+        for contract in state.contracts
+        if (promises := contract.table(name))
+        for promise in promises.columns
+        if (column := renames.find(table, promise.path, promises))
+    }

@@ -10,19 +10,21 @@ def with_status(source: str, status: str) -> str:
     """The text must be that of a valid contract. In the older specification, the status is under `info`."""
     source = source.removeprefix("\ufeff")
     mapping = next(node for node in YAML(typ="rt").compose_all(source) if isinstance(node, MappingNode))
-    if _value(mapping, "dataContractSpecification") and isinstance(
-        info := _value(mapping, "info"), MappingNode
-    ):
-        mapping = info
-    if old := _value(mapping, "status"):
-        start = old.start_mark.index
-        return f"{source[:start]}{'' if old.value else ' '}{status}{source[old.end_mark.index :]}"
+    if _entry(mapping, "dataContractSpecification") and (info := _entry(mapping, "info")):
+        mapping = info[1] if isinstance(info[1], MappingNode) else mapping
+    if entry := _entry(mapping, "status"):
+        key, old = entry
+        if old.start_mark.index == old.end_mark.index:  # the marks of an empty value lie at the next token
+            start = source.index(":", key.end_mark.index) + 1
+            return f"{source[:start]} {status}{source[start:]}"
+        end = len(source[: old.end_mark.index].rstrip())  # a block scalar includes its line end
+        return source[: old.start_mark.index] + status + source[end:]
     first = mapping.value[0][0].start_mark
-    entry = f'"status": "{status}", ' if mapping.flow_style else f"status: {status}\n{' ' * first.column}"
-    return source[: first.index] + entry + source[first.index :]
+    added = f'"status": "{status}", ' if mapping.flow_style else f"status: {status}\n{' ' * first.column}"
+    return source[: first.index] + added + source[first.index :]
 
 
-def _value(mapping: MappingNode, key: str) -> Node | None:
+def _entry(mapping: MappingNode, key: str) -> tuple[Node, Node] | None:
     return next(
-        (value for name, value in mapping.value if normalize_key(str(name.value)) == normalize_key(key)), None
+        (entry for entry in mapping.value if normalize_key(str(entry[0].value)) == normalize_key(key)), None
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from starlette.responses import PlainTextResponse, Response
 
-from lakepact_app.console.context import PAGE_SIZE, PageContext, Typed, form, route
+from lakepact_app.console.context import PAGE_SIZE, PageContext, Typed, digest, form, route
 from lakepact_catalog.services.contract_drafts import DraftBasis, DraftRequest
 from lakepact_catalog.services.contract_requests import check_address
 from lakepact_catalog.services.forms import Fields, FormOutcome
@@ -16,6 +16,8 @@ from lakepact_contracts.generate import documents, from_choices
 from lakepact_contracts.generate.documents import ContractOwner
 from lakepact_contracts.generate.from_choices import Choices, ColumnChoice
 from lakepact_contracts.rules.values import NullValues, ValueTooSmall
+
+_TERMS = ("id", "owner", "notify", "notice_days", "new_rows_hours", "quarantine")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,13 +40,18 @@ def new_contract(page: PageContext) -> Response:
         return page.render("contract_table", listing=listing)
     typed = page.typed("builder")
     basis = _basis(page, reads_data=not typed)
-    typed = typed or Typed(_suggested(page, basis))
+    if not typed:
+        typed = Typed(_suggested(page, basis))
+    elif typed.text("shown") != digest(basis.table.uuid):  # its field ids mean other columns now
+        basis = _basis(page, reads_data=True)
+        typed = Typed(_suggested(page, basis) | {name: [typed.text(name)] for name in _TERMS})
     return page.render(
         "contract_builder",
         table=page.services.search.describe(*within, basis.name),
         held=page.held_on(format_name(basis.name)),
         columns=_columns(basis),
         typed=typed,
+        uuid=basis.table.uuid,
         source=_source_or_problem(basis, typed),
     )
 
@@ -57,10 +64,12 @@ def preview_contract(page: PageContext) -> Response:
 
 @form("/contract/new")
 def build_contract(page: PageContext) -> FormOutcome:
+    basis = _basis(page, reads_data=False)
+    page.require_shown(basis.table.uuid, "The table under this name has")
     if page.param("step") == "update":
         return page.keep("contract/new", table=page.param("table"))
     check_address(page.address("notify"))
-    source = _source(_basis(page, reads_data=False), Typed(page.form))
+    source = _source(basis, Typed(page.form))
     fields = {"form_name": ["editor"], "source": [source]}
     return FormOutcome(location=page.link("contract/edit"), fields=fields)
 

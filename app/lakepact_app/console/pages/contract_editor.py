@@ -1,5 +1,6 @@
 """The page on which a contract's text is checked, and then applied or proposed."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.responses import Response
@@ -10,6 +11,7 @@ from lakepact_catalog.services.contract_requests import ContractFile, ProposeCon
 from lakepact_catalog.services.contract_views import ContractDetail, ContractPlan
 from lakepact_catalog.services.forms import FormOutcome
 from lakepact_common.errors import (
+    AccessDeniedError,
     BadRequestError,
     CatalogError,
     ConflictError,
@@ -22,6 +24,7 @@ from lakepact_contracts import plugins
 from lakepact_contracts.generate import edits, from_table
 from lakepact_contracts.model import Clause, Contract
 from lakepact_contracts.parser import Problem
+from lakepact_contracts.support_channels import channel_address
 
 _APPLIED = {
     "draft": "Saved as a draft, which refuses nothing.",
@@ -43,6 +46,7 @@ class Check:
     plan: ContractPlan | None = None
     plan_in_force: ContractPlan | None = None  # of the same text with `status: active`, if it is a draft
     refusal: str = ""
+    lacks_mail_server: bool = False  # which one of its support channels needs
 
 
 @route("GET", "/contract/edit")
@@ -73,7 +77,11 @@ def _first_text(page: PageContext, edited: ContractDetail | None) -> tuple[str, 
         queries = page.services.contract_queries
         waiting = edited.notice.next_version if edited.notice and not page.param("in_force") else None
         source = queries.source(*within, edited.id, waiting or "").source
-        return source, queries.namespace(*within, edited.id, source)
+        namespace = queries.namespace(*within, edited.id, source)
+        if not waiting and edited.status in ("proposed", "active", "deprecated"):
+            # A proposal binds once it is accepted, whatever status its file has.
+            source = _as_active(_file(source, namespace)).source
+        return source, namespace
     if table := page.param("table"):
         drafts = page.services.contract_drafts
         basis = drafts.basis(*within, parse_identifier(table), DraftRequest(), reads_data=True)
@@ -89,6 +97,8 @@ def _check(page: PageContext, source: str, namespace: str) -> Check:
     try:
         file = _file(source, namespace)
         check.contract, check.problems = file.parse()
+        addresses = filter(None, map(channel_address, check.contract.support))
+        check.lacks_mail_server = not page.has_mail and any(item.kind == "email" for item in addresses)
         stage = "retired" if check.contract.status == "deprecated" else check.contract.status
         check.clauses = plugins.clauses_here(check.contract, stage)
         check.existing = _find(page, check.contract.id)
@@ -101,6 +111,7 @@ def _check(page: PageContext, source: str, namespace: str) -> Check:
         check.problems = tuple(Problem(**problem) for problem in error.details["problems"])
     except CatalogError as error:
         check.refusal = error.message
+        check.may_propose &= not isinstance(error, AccessDeniedError)
     return check
 
 
@@ -136,7 +147,7 @@ def check_or_apply(page: PageContext) -> FormOutcome:
     if step == "propose":
         request = from_form(
             ProposeContractRequest,
-            **dict(file),
+            **dict(_as_active(file)),
             consumer=page.param("consumer"),
             notify=page.address("notify"),
         )
@@ -169,6 +180,14 @@ def _apply(page: PageContext, file: ContractFile, plan_id: str) -> FormOutcome:
 
 def _in_force(file: ContractFile) -> ContractFile:
     return file.model_copy(update={"source": edits.with_status(file.source, "active")})
+
+
+def _as_active(file: ContractFile) -> ContractFile:
+    """Returns the file, or an active copy if it has another status."""
+    with suppress(InvalidContractError):
+        if file.parse()[0].status != "active":
+            return _in_force(file)
+    return file
 
 
 def _file(source: str, namespace: str) -> ContractFile:

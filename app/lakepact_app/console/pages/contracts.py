@@ -100,7 +100,13 @@ def confirm_notice(page: PageContext) -> Response:
         with suppress(NotFoundError):  # a contract may govern a table that does not exist yet
             impacts.append(page.services.impact.show(page.caller, page.warehouse, parse_identifier(table)))
     return render_contract(
-        page, "notice", contract, impacts=impacts, max_impacts=MAX_IMPACTS, signers=_signers(contract)
+        page,
+        "notice",
+        contract,
+        impacts=impacts,
+        max_impacts=MAX_IMPACTS,
+        signers=_signers(contract),
+        after=page.services.contract_queries.if_terminated(page.caller, page.warehouse, contract.id),
     )
 
 

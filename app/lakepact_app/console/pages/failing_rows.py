@@ -4,7 +4,7 @@ from typing import Any
 
 from starlette.responses import Response
 
-from lakepact_app.console.context import PAGE_SIZE, PageContext, form, if_allowed, route
+from lakepact_app.console.context import PAGE_SIZE, PageContext, form, from_form, if_allowed, route
 from lakepact_catalog.services.forms import FormOutcome
 from lakepact_catalog.services.preview import PreviewRequest
 from lakepact_catalog.services.replay import QuarantineReplayRequest, QuarantineReplayResult
@@ -62,21 +62,17 @@ def tab_values(page: PageContext, table: TableDetail) -> dict[str, Any]:
 
 @route("GET", "/replay")
 def plan_replay(page: PageContext) -> Response:
-    plan = _replay(page, dry_run=True)
+    plan = _replay(page, QuarantineReplayRequest(dry_run=True))
     return page.render("replay", name=page.param("name"), plan=plan)
 
 
 @form("/replay")
 def replay(page: PageContext) -> FormOutcome:
-    # A stream may add failing rows all the time, so only the number that would be moved is compared.
-    page.require_shown(_replay(page, dry_run=True).rows_replayed, "The rows that pass have")
-    result = _replay(page, dry_run=False)
+    result = _replay(page, from_form(QuarantineReplayRequest, if_plan=page.param("plan") or None))
     notice = f"Rows replayed: {result.rows_replayed:,}. Left in the quarantine: {result.rows_left:,}."
     return page.done(notice, "table", name=page.param("name"), tab="failing")
 
 
-def _replay(page: PageContext, dry_run: bool) -> QuarantineReplayResult:
+def _replay(page: PageContext, request: QuarantineReplayRequest) -> QuarantineReplayResult:
     name = parse_identifier(page.param("name"))
-    return page.services.replay.replay(
-        page.caller, page.warehouse, name, QuarantineReplayRequest(dry_run=dry_run)
-    )
+    return page.services.replay.replay(page.caller, page.warehouse, name, request)

@@ -10,6 +10,7 @@ from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.services.forms import FormOutcome
 from lakepact_catalog.services.grants import GrantRequest, GrantView
 from lakepact_common.errors import BadRequestError, NotFoundError
+from lakepact_common.models import parse_identifier
 
 NOBODY = {
     "user": "has never signed in",
@@ -75,6 +76,10 @@ def change_grant(page: PageContext) -> FormOutcome:
     if page.param("step") == "show":
         return page.keep("admin", on=fields["on"])
     request = from_form(GrantRequest, **fields, warehouse=page.param("warehouse") or page.warehouse)
+    if page.param("form_name") == "table grant":
+        name = parse_identifier(request.on.removeprefix("table:"))
+        table = page.services.search.describe(page.caller, page.warehouse, name)
+        page.require_shown(table.location, "The table under this name has")
     notice = _revoke(page, request) if page.param("step") == "revoke" else _grant(page, request)
     if (
         page.back and page.param("form_name") != "grant"

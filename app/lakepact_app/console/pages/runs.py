@@ -25,6 +25,8 @@ def control_trigger(page: PageContext) -> FormOutcome:
     target = (page.caller, page.warehouse, page.param("name"))
     match step := page.param("step"):
         case "fire":
+            shown = service.show(page.caller, page.warehouse, "Trigger", page.param("name"))
+            page.require_shown(shown.spec, "The trigger has")
             return page.done("Fired. This is its run.", "run", id=service.fire_trigger(*target).id)
         case "pause" | "resume":
             trigger = service.pause_trigger(*target, PauseTriggerRequest(paused=step == "pause"))

@@ -86,7 +86,10 @@ def _overview_tab(page: PageContext, table: TableDetail) -> dict[str, Any]:
 
 def _history_tab(page: PageContext, table: TableDetail) -> dict[str, Any]:
     return {
-        "steps": page.services.recovery.history(*_target(page, table), page.number("before"), PAGE_SIZE).steps
+        "steps": page.services.recovery.history(
+            *_target(page, table), page.number("before"), PAGE_SIZE
+        ).steps,
+        "oldest_restorable": page.services.recovery.oldest_restorable(*_target(page, table)),
     }
 
 
