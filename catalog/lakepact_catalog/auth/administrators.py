@@ -30,13 +30,18 @@ def check_one_remains(connection: Connection, grants: GrantSource, removed: Gran
 
     Call this with the lock held, before the removal.
     """
-    paths = _admin_paths(connection, grants)
-    if paths and all(removed in path for path in paths):
+    if removed in indispensable(connection, grants):
         raise ConflictError(
             "This would leave the server without an administrator. "
             "Add another first: lakepact access grant own --on server --to NAME",
             "LastAdministratorException",
         )
+
+
+def indispensable(connection: Connection, grants: GrantSource) -> set[Grant | str]:
+    """Returns the grants and the subject without which the server would have no administrator."""
+    paths = _admin_paths(connection, grants)
+    return set.intersection(*paths) if paths else set()
 
 
 def _admin_paths(connection: Connection, grants: GrantSource) -> list[set[Grant | str]]:

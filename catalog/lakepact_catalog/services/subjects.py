@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from lakepact_catalog.auth import administrators
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.model import principals, privileges
 from lakepact_catalog.model.caller import Caller
@@ -48,6 +49,15 @@ class SubjectService:
             known |= {f"group:{name}" for name in identities.seen_groups(connection, names["group"])}
         memberships = self.access.authorizer.grants(list(map(privileges.role, names["role"])))
         return wanted - known - {grant.target.key for grant in memberships}
+
+    def last_administrator(self, caller: Caller) -> list[GrantView | str]:
+        """Returns the grants and the subject that cannot be removed. Only an administrator is told."""
+        if not (self.access.auth_enabled and self.access.allows(caller.principal, "own", SERVER)):
+            return []
+        grants = administrators.prefetch(self.access)
+        with self.database.read() as connection:
+            needed = administrators.indispensable(connection, grants)
+        return [item if isinstance(item, str) else GrantView.of(item) for item in needed]
 
     def grants(self, caller: Caller, who: str) -> SubjectGrants:
         """Administrators may ask about anyone, and others only about themselves."""

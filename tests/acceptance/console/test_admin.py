@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support import identity
-from tests.support.browsers import main, press, row
+from tests.support.browsers import buttons, main, press, row
 from tests.support.lakes import error, ok
 
 pytestmark = pytest.mark.xdist_group("console-admin")
@@ -40,8 +40,20 @@ def test_the_grant_form_applies_to_the_object_that_it_shows(root, visit):
         page.keyboard.press("Enter")
     expect(page.get_by_role("region", name="Grants")).not_to_contain_text("carol")
     expect(page.get_by_label(TO)).to_have_value("carol")
-    press(page, "Revoke")
-    expect(page.get_by_role("alert")).to_contain_text("without an administrator")
+
+
+def test_nothing_offers_to_remove_the_last_administrator(root, visit):
+    for path in ("admin", "admin/person"):
+        assert "Revoke" not in buttons(visit(path))
+    secret = ok(root.http.post("/management/v1/clients", json={"name": "ops"}))["client_secret"]
+    root.grant("own", "server", "client:ops")
+    assert "Delete" in buttons(visit("admin/clients"))
+    press(visit("admin/person"), "Revoke")
+    page = visit("admin/clients", user=None)
+    page.get_by_label("Client").fill("ops")
+    page.get_by_label("Secret").fill(secret)
+    press(page, "Sign in as a client")
+    assert buttons(page) == ["New secret", "Create"]
 
 
 def test_a_grant_that_would_help_nobody_is_not_made_unasked(root, visit):

@@ -39,7 +39,12 @@ def create_warehouse(page: PageContext) -> FormOutcome:
 @route("GET", "/admin/clients")
 def list_clients(page: PageContext) -> Response:
     clients = page.services.clients.list_all(page.caller).clients
-    return page.render("admin_clients", me=page.services.grants.whoami(page.caller), clients=clients)
+    return page.render(
+        "admin_clients",
+        me=page.services.grants.whoami(page.caller),
+        clients=clients,
+        needed=page.services.subjects.last_administrator(page.caller),
+    )
 
 
 @form("/admin/clients")

@@ -47,11 +47,12 @@ def panel(page: PageContext, on: str) -> GrantPanel | None:
         target: service.options(*within, target).privileges for target in {item.on for item in listing.grants}
     }
     unknown = page.services.subjects.unknown(item.to for item in listing.grants)
+    needed = page.services.subjects.last_administrator(page.caller)
     rows = [
         GrantRow(
             item,
             is_inherited=item.on != own.on,
-            may_revoke=item.privilege in revocable[item.on],
+            may_revoke=item.privilege in revocable[item.on] and item not in needed,
             warning=NOBODY[item.to.partition(":")[0]] if item.to in unknown else "",
         )
         for item in listing.grants
@@ -67,7 +68,9 @@ def show_person(page: PageContext) -> Response:
     warning = ""
     if person and page.services.subjects.unknown([person.subject]):
         warning = f"{person.subject} {NOBODY[person.subject.partition(':')[0]]}."
-    return page.render("admin_person", me=me, who=who, person=person, warning=warning)
+    needed = page.services.subjects.last_administrator(page.caller)
+    kept = [(item.to, item.privilege, item.on) for item in needed if isinstance(item, GrantView)]
+    return page.render("admin_person", me=me, who=who, person=person, warning=warning, kept=kept)
 
 
 @form("/admin/grants")
