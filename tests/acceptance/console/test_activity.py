@@ -41,6 +41,11 @@ def test_a_failing_subscription_says_so_and_its_delivery_shows_the_next_try(root
     expect(row(page, "Subscriptions", "pager").locator(".pill.bad")).to_have_text("failing")
     expect(row(page, "Deliveries", "pager").locator("td").nth(3)).to_have_text("1")
     expect(row(page, "Deliveries", "pager")).to_contain_text(re.compile("Next try in (1 h 59 min|2 h)"))
+    del receiver.answers["down"]
+    press(page, "Retry")
+    receiver.hears("down", times=2)
+    eventually(lambda: ok(root.manage("GET", "subscriptions/pager"))["status"] == "on")
+    expect(row(visit("alerts"), "Deliveries", "pager")).to_contain_text("done")
 
 
 def test_a_trigger_says_why_it_fired_and_its_run_shows_what_it_pinned(root, visit):
