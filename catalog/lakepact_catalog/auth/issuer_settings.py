@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, ValidationInfo, field_validator, model_validator
 
-from lakepact_common.net import is_loopback
+from lakepact_common.net import is_https_or_loopback
 
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 
@@ -42,12 +42,8 @@ class IssuerSettings(BaseModel):
     @field_validator("url", "graph_url")
     @classmethod
     def _require_https(cls, url: str | None, info: ValidationInfo) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if not (
-                parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname or ""))
-            ):
-                raise ValueError(f"an issuer's {info.field_name} must start with https://")
+        if url is not None and not is_https_or_loopback(urlsplit(url)):
+            raise ValueError(f"an issuer's {info.field_name} must start with https://")
         return url
 
     @model_validator(mode="after")

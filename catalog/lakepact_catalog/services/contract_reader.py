@@ -53,20 +53,24 @@ class ContractReader:
         return list(map(self._as_of_now, visible[:limit]))
 
     def governing(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> list[StoredContract]:
-        permissions = self.permissions(caller, warehouse)
-        with self.log.database.read() as connection:
-            governing = contracts.governing(connection, warehouse, name)
-        return [self._as_of_now(stored) for stored in governing if permissions.can_see(stored.state)]
+        return self.visible_and_hidden(caller, warehouse, name)[0]
 
-    def count_hidden(self, caller: Caller, warehouse: Warehouse, name: Identifier) -> int:
-        """Counts the contracts in force on a table that `governing` leaves out."""
+    def visible_and_hidden(
+        self, caller: Caller, warehouse: Warehouse, name: Identifier
+    ) -> tuple[list[StoredContract], int]:
+        """Returns a table's contracts that the caller may see, and how many others are in force."""
         permissions = self.permissions(caller, warehouse)
         with self.log.database.read() as connection:
             governing = contracts.governing(connection, warehouse, name)
-        return sum(
-            self._as_of_now(stored).state.binding and not permissions.can_see(stored.state)
-            for stored in governing
-        )
+        visible = []
+        hidden = 0
+        for stored in governing:
+            current = self._as_of_now(stored)
+            if permissions.can_see(stored.state):
+                visible.append(current)
+            elif current.state.binding:
+                hidden += 1
+        return visible, hidden
 
     def _as_of_now(self, stored: StoredContract) -> StoredContract:
         return replace(stored, state=lifecycle.as_of(stored.state, self.log.clock()))

@@ -123,7 +123,8 @@ class SearchService:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         record = self.resolver.table(caller, warehouse, name, "describe")
         table = None if record.asset else self.tables.metadata_file(warehouse, record).table
-        states = [stored.state for stored in self.contracts.governing(caller, warehouse, record.name)]
+        visible, hidden = self.contracts.visible_and_hidden(caller, warehouse, record.name)
+        states = [stored.state for stored in visible]
         securable = privileges.table(warehouse.securable, record.name, record.id)
         with self.log.database.read() as connection:
             effective = {policy: policies.effective(connection, policy, securable) for policy in _POLICIES}
@@ -143,7 +144,7 @@ class SearchService:
             location=table.metadata["location"] if table else record.metadata_location,
             columns=_columns(record.name, table, tags_by_column, states) if table else [],
             contracts=[ContractView.of(state, self.log.clock()) for state in states],
-            hidden_contracts=self.contracts.count_hidden(caller, warehouse, record.name),
+            hidden_contracts=hidden,
             policies={policy: next(iter(values.values())) for policy, values in effective.items() if values},
             rebuild=RebuildView.of(record, self.log.clock()),
             quarantine=self._quarantine(warehouse, record),

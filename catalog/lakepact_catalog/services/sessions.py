@@ -97,7 +97,7 @@ class SessionService:
             verifier=secrets.token_urlsafe(32),
         )
         url = issuer.authorization_url(redirect_uri, flow.state, flow.nonce, flow.verifier)
-        return url, self.cipher.encrypt(flow.model_dump_json()).removeprefix("sealed:")
+        return url, self.cipher.encrypt(flow.model_dump_json()).removeprefix(SEALED)
 
     def finish_sign_in(
         self, encrypted_flow: str, callback: ProviderCallback, redirect_uri: str
@@ -107,7 +107,7 @@ class SessionService:
             "The sign-in was not started here, took too long, or was turned down by the provider"
         )
         try:
-            flow = SignInFlow.model_validate_json(self.cipher.decrypt(f"sealed:{encrypted_flow}"))
+            flow = SignInFlow.model_validate_json(self.cipher.decrypt(SEALED + encrypted_flow))
         except (UnavailableError, ValueError):
             raise rejected from None
         issuer = self._providers().get(flow.issuer)

@@ -20,7 +20,7 @@ from lakepact_catalog.storage import storage_options, warehouse_storage
 from lakepact_catalog.store import name_reuses, policies, polls, reservations, warehouses
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_catalog.upstream import options as upstream_options
-from lakepact_common.encryption import SecretCipher
+from lakepact_common.encryption import SEALED, SecretCipher
 from lakepact_common.errors import (
     AlreadyExistsError,
     BadRequestError,
@@ -259,7 +259,7 @@ class WarehouseService:
 
     def _view(self, caller: Caller, warehouse: Warehouse) -> WarehouseView:
         options = {
-            name: "(encrypted)" if _is_secret(name) and value.startswith("sealed:") else value
+            name: "(encrypted)" if _is_secret(name) and value.startswith(SEALED) else value
             for name, value in warehouse.options.items()
         }
         return WarehouseView(

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from lakepact_common.errors import ConfigurationError
 from lakepact_common.extras import require_extra
-from lakepact_common.net import is_loopback
+from lakepact_common.net import is_https_or_loopback
 
 OPTIONS = ("token_url", "scope", "audience", "token_file", "extensions", "region")
 MSK_IAM = "AWS_MSK_IAM"
@@ -94,9 +94,7 @@ def _msk_iam(servers: Sequence[str], user: str, options: Mapping[str, str]) -> M
 def _checked_token_url(url: str) -> str:
     with suppress(ValueError):
         parts = urlsplit(url)
-        if parts.hostname and (
-            parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))
-        ):
+        if parts.hostname and is_https_or_loopback(parts):
             return url
     raise ConfigurationError("In the broker URL, token_url must start with https://.")
 
