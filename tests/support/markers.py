@@ -16,6 +16,7 @@ SERVICES = {
     "compose": "Docker Compose",
     "datacontract": "datacontract-cli",
     "git": "git, with this repository's history",
+    "hdfs": "an HDFS mini-cluster",
     "helm": "Helm",
     "hive": "a Hive Metastore",
     "java": "Java, with Iceberg's jars",
@@ -33,9 +34,11 @@ SERVICES = {
     "seaweedfs": "SeaweedFS",
     "trino": "Trino",
     "uv": "uv and a package index",
+    "vault": "Vault",
 }
 FIXTURE_MARKERS = {
     "browser": "browser",
+    "hdfs": "hdfs",
     "java": "java",
     "kafka": "kafka",
     "keycloak": "keycloak",
@@ -45,6 +48,7 @@ FIXTURE_MARKERS = {
     "postgres": "postgres",
     "provider": "oidc",
     "release": "git",
+    "vault": "vault",
 }
 PARAMETER_MARKERS = {
     "faust": "kafka",
