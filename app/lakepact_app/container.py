@@ -1,6 +1,7 @@
 """Builds every part of a server or a worker, and gives each the parts that it uses."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from lakepact_app.services import Services
@@ -75,6 +76,8 @@ from lakepact_catalog.upstream.links import UpstreamLinks
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.db.engine import Database
 from lakepact_common.encryption import SecretCipher
+from lakepact_common.errors import ConfigurationError
+from lakepact_common.vault import Vault, VaultLogin
 from lakepact_contracts.checks.checker import DataChecker
 from lakepact_contracts.checks.results import QueryLimits
 from lakepact_events.outbox.feed import Feed
@@ -129,7 +132,8 @@ class Container:
         self.log = log
         self.database = log.database
         self.urls = ConsoleUrls(settings.public_url)
-        self.cipher = SecretCipher(settings.secret_keys(), settings.secrets_dir)
+        self.vault = open_vault(settings, log.clock)
+        self.cipher = SecretCipher(settings.secret_keys(), settings.secrets_dir, self.vault)
 
         self.access = AccessControl(log, _authorizer(settings, log))
         self.warehouses = WarehouseStore(self.database, self.cipher)
@@ -367,6 +371,28 @@ def _authorizer(settings: Settings, log: EventLog) -> Authorizer:
         openfga = OpenFgaClient(settings.openfga_url, settings.openfga_token.get_secret_value())
         return QueuedAuthorizer(log, openfga)
     return SqlAuthorizer(log.database)
+
+
+def open_vault(settings: Settings, clock: Callable[[], float]) -> Vault | None:
+    """It opens no connection yet, so a server starts even while Vault is down."""
+    if not settings.vault_url:
+        return None
+    method = settings.vault_auth
+    credential = settings.vault_credential.get_secret_value().strip()
+    file = settings.vault_credential_file
+    if (credential and file) or not (credential or file or method == "kubernetes"):
+        raise ConfigurationError("Set either LAKEPACT_VAULT_CREDENTIAL or LAKEPACT_VAULT_CREDENTIAL_FILE")
+    if method != "token" and not settings.vault_role:
+        raise ConfigurationError(f"LAKEPACT_VAULT_AUTH={method} needs LAKEPACT_VAULT_ROLE")
+    return Vault(
+        settings.vault_url,
+        settings.vault_prefix,
+        VaultLogin(method, settings.vault_auth_mount or method, settings.vault_role, credential, file),
+        settings.vault_cache,
+        clock,
+        settings.vault_namespace,
+        settings.vault_ca_file,
+    )
 
 
 def _spark(settings: Settings) -> SparkServer | None:

@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from sqlalchemy import func, select
 
 from lakepact_app import secret_key, wiring
-from lakepact_app.container import Container
+from lakepact_app.container import Container, open_vault
 from lakepact_app.settings import Settings
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.oidc import Issuer
@@ -25,6 +25,7 @@ from lakepact_common.db import upgrades
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import CatalogError, ConfigurationError
 from lakepact_common.logs import describe_error
+from lakepact_common.vault import Vault
 from lakepact_events.brokers.base import BrokerUrl
 from lakepact_events.brokers.factory import open_publisher
 from lakepact_workers.services.status import StatusService
@@ -44,6 +45,11 @@ def examine(settings: Settings) -> Iterator[Finding]:
     # With issuers or administrators, assembling would turn authentication on. Spark has a check of its own.
     left_out = {"issuers": [], "admins": "", "spark_url": SecretStr("")}
     try:
+        open_vault(settings, time.time)
+    except ConfigurationError as error:
+        yield Finding("vault", False, str(error))
+        left_out["vault_url"] = ""
+    try:
         container = wiring.assemble(settings.model_copy(update=left_out))
     except ConfigurationError as error:
         yield Finding("database", False, str(error))
@@ -53,6 +59,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
         "secret key": partial(_check_secret_key, container),
         "identity": partial(_check_authentication, container.access, settings),
     }
+    if container.vault:
+        checks["vault"] = partial(_check_vault, container, container.vault)
     for issuer in settings.issuers:
         if issuer.kind == "oidc":
             checks[f"issuer {issuer.url}"] = partial(_check_issuer, Issuer(issuer))
@@ -99,6 +107,17 @@ def _check_secret_key(container: Container) -> str:
         labels = ", ".join(secret.label for secret in lost)
         raise ConfigurationError(f"These were lost with an earlier key, and must be set again: {labels}.")
     return "opens every stored secret"
+
+
+def _check_vault(container: Container, vault: Vault) -> str:
+    vault.refresh()
+    secrets = secret_key.references(container, "vault")
+    for secret in secrets:
+        try:
+            container.cipher.decrypt(secret.sealed)
+        except CatalogError as error:
+            raise ConfigurationError(f"{error}. It is {secret.label}.") from None
+    return f"accepts the login, and has every secret that is referred to ({len(secrets)})"
 
 
 def _check_authentication(access: AccessControl, settings: Settings) -> str:

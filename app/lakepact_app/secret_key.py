@@ -88,6 +88,12 @@ def replace(container: Container) -> None:
         put(connection, key_check, id=1, sealed=sealed, lost=[secret.digest for secret in lost])
 
 
+def references(container: Container, kind: str) -> list[StoredSecret]:
+    """Returns the stored secrets that are references of one kind, such as `vault`."""
+    with container.database.read() as connection:
+        return [secret for secret in _stored_secrets(connection) if secret.sealed.startswith(f"{kind}:")]
+
+
 def _unreadable(connection: Connection, cipher: SecretCipher) -> list[StoredSecret]:
     return [
         secret

@@ -96,10 +96,15 @@ def _repeat(name: str, function: Callable[[], None], seconds: float) -> _Task:
     return supervise(name, partial(asyncio.to_thread, function), seconds)
 
 
+def _renewals(container: Container) -> list[_Task]:
+    """Every process has a Vault token and a cache of its own."""
+    return [_repeat("vault", container.vault.refresh, 1)] if container.vault else []
+
+
 def _background_tasks(
     container: Container, feed: Feed, relay: Relay | None, siblings: Siblings | None
 ) -> list[_Task]:
-    tasks = [feed.run(), _repeat("usage", container.usage.flush, usage.SAVE_SECONDS)]
+    tasks = [feed.run(), _repeat("usage", container.usage.flush, usage.SAVE_SECONDS), *_renewals(container)]
     if siblings:
         tasks.append(_repeat("sharing", partial(_share, container, siblings, relay), 1))
     elif container.settings.workers:
@@ -251,7 +256,11 @@ def run_workers(
         worker = container.worker()
         # The feed also numbers the events that jobs emit here, which wakes the relay on a server.
         feed = Feed(container.log, has_siblings=siblings is not None)
-        tasks = [feed.run(), worker.on_broker(broker) if broker else worker.on_log(feed)]
+        tasks = [
+            feed.run(),
+            worker.on_broker(broker) if broker else worker.on_log(feed),
+            *_renewals(container),
+        ]
         if siblings:
             tasks.append(_repeat("sharing", partial(_share, container, siblings, None), 1))
         async with _running(tasks):

@@ -12,9 +12,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, FilePath, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from lakepact_catalog.auth.issuer_settings import IssuerSettings
+from lakepact_catalog.storage.storage_options import is_plain_url
 from lakepact_common import durations
 from lakepact_common.errors import ConfigurationError
 from lakepact_common.new_files import create_atomically
+from lakepact_common.vault import AuthMethod, is_plain_path
 from lakepact_workers.resources.destinations import signing_key
 from lakepact_workers.resources.specs import seconds
 
@@ -44,6 +46,20 @@ def _check_spark_url(url: SecretStr) -> SecretStr:
         raise ValueError("should look like sc://host:15002, or sc://host:443/;use_ssl=true;token=TOKEN")
     if ";session_id=" in text:
         raise ValueError("cannot have a session_id, because each task has sessions of its own")
+    return url
+
+
+def _check_vault_path(path: str) -> str:
+    if path and not is_plain_path(path.strip("/")):
+        raise ValueError(
+            "should be a path like secret/lakepact, whose parts hold letters, digits and _ . @ = + -"
+        )
+    return path.strip("/")
+
+
+def _check_vault_url(url: str) -> str:
+    if url and not is_plain_url(url):
+        raise ValueError("should look like https://vault.example.com:8200")
     return url
 
 
@@ -104,6 +120,38 @@ class Settings(BaseSettings):
     )
     secrets_dir: Path = Field(
         Path("/run/secrets"), description="The only directory that `file:` secrets may be read from."
+    )
+    vault_url: Annotated[str, AfterValidator(_check_vault_url)] = Field(
+        "",
+        description="The address of the [Vault](../guides/vault.md) that `vault:` secrets are read from. It "
+        "needs the `vault` extra.",
+    )
+    vault_prefix: Annotated[str, Field(min_length=1), AfterValidator(_check_vault_path)] = Field(
+        "secret/lakepact", description="The only path, with its mount, that `vault:` secrets may be under."
+    )
+    vault_auth: AuthMethod = Field(
+        "token", description="How the server logs in to Vault: `token`, `approle` or `kubernetes`."
+    )
+    vault_auth_mount: Annotated[str, AfterValidator(_check_vault_path)] = Field(
+        "", description="The path at which that method is mounted, if it is not the method's name."
+    )
+    vault_role: str = Field("", description="The AppRole's role id, or the name of the Kubernetes role.")
+    vault_credential: SecretStr = Field(
+        SecretStr(""), description="The Vault token, or the AppRole's secret id."
+    )
+    vault_credential_file: Path | None = Field(
+        None,
+        description="A file that holds the credential, and is read at each login. For `kubernetes`, it is "
+        "the pod's service account token unless it is set.",
+    )
+    vault_namespace: Annotated[str, AfterValidator(_check_vault_path)] = Field(
+        "", description="The Vault namespace, if there is one."
+    )
+    vault_ca_file: FilePath | None = Field(
+        None, description="The PEM file with the authority that signed Vault's certificate."
+    )
+    vault_cache: Seconds = Field(
+        60, description="How long a value from Vault may be used before it has to be read again."
     )
     event_retention: Seconds = Field(7 * durations.DAY, description="How long the event log keeps events.")
     cache_mib: int = Field(128, gt=0, description="The memory for cached table metadata, in MiB.")

@@ -1,4 +1,4 @@
-"""Keeps plaintext secrets out of the database: each is stored encrypted, or as a reference to a variable or file."""
+"""Keeps plaintext secrets out of the database: each is encrypted, or refers to a variable, a file or Vault."""
 
 import base64
 import hashlib
@@ -9,6 +9,7 @@ from pathlib import Path
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from lakepact_common.errors import BadRequestError, UnavailableError
+from lakepact_common.vault import Vault
 
 # Without this prefix and the secrets directory, anyone who may create a warehouse could read any server secret.
 VARIABLE_PREFIX = "LAKEPACT_STORAGE_"
@@ -16,11 +17,12 @@ SEALED = "sealed:"  # starts each encrypted value
 
 
 class SecretCipher:
-    def __init__(self, keys: list[str], folder: Path) -> None:
+    def __init__(self, keys: list[str], folder: Path, vault: Vault | None = None) -> None:
         """The first key encrypts, and any of them decrypts. `folder` holds the files that may be referenced."""
         digests = (hashlib.sha256(key.encode()).digest() for key in keys)
         self._fernet = MultiFernet([Fernet(base64.urlsafe_b64encode(digest)) for digest in digests])
         self._keys, self._folder = keys, folder
+        self._vault = vault
 
     def derive_keys(self, purpose: str) -> list[bytes]:
         """Derives one key for another purpose from each secret key, in the same order."""
@@ -35,7 +37,11 @@ class SecretCipher:
             raise BadRequestError(f"A secret's environment variable must start with {VARIABLE_PREFIX}")
         if kind == "file" and (".." in Path(target).parts or not Path(target).is_relative_to(self._folder)):
             raise BadRequestError(f"A secret's file must be in {self._folder} (LAKEPACT_SECRETS_DIR)")
-        return value if kind in ("env", "file") else self.encrypt(value)
+        if kind == "vault":
+            if self._vault is None:
+                raise BadRequestError("A secret can be in Vault only if the server has LAKEPACT_VAULT_URL")
+            self._vault.verify(target)
+        return value if kind in ("env", "file", "vault") else self.encrypt(value)
 
     def can_decrypt(self, sealed: str) -> bool:
         try:
@@ -46,6 +52,10 @@ class SecretCipher:
 
     def decrypt(self, stored: str) -> str:
         kind, _, target = stored.partition(":")
+        if kind == "vault":
+            if self._vault is None:
+                raise UnavailableError(f"The secret {stored} needs LAKEPACT_VAULT_URL on this server")
+            return self._vault.read(target)
         try:
             if kind == "sealed":
                 return self._fernet.decrypt(target).decode()

@@ -1,10 +1,11 @@
 """A pytest plugin that fails a test during which the server waits for something while it holds a connection.
 
-A thread that takes a second connection can deadlock the pool. A call to OpenFGA or to storage inside a write
+A thread that takes a second connection can deadlock the pool. A call to OpenFGA, Vault or storage inside a write
 transaction holds its locks, and on SQLite every other writer, for as long as that service takes. The guard sees the
 servers that run in the test's own process.
 """
 
+import asyncio
 import sys
 import threading
 import traceback
@@ -17,6 +18,7 @@ from sqlalchemy import Pool, event
 
 from lakepact_catalog.auth.openfga import OpenFgaClient
 from lakepact_common.db.engine import Database
+from lakepact_common.vault import Vault
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.io.object_store import ObjectStore
 
@@ -74,6 +76,8 @@ def _forbid_in_transaction(owner, name, service):
     def guarded(*arguments, **keywords):
         if getattr(_local, "is_writing", False):
             _report(f"{service} was called inside a write transaction")
+        if service == "Vault" and asyncio._get_running_loop():
+            _report("Vault was called on the event loop")
         return method(*arguments, **keywords)
 
     setattr(owner, name, guarded)
@@ -85,6 +89,8 @@ def pytest_configure():
     event.listen(Pool, "detach", _on_release)
     Database.write = _tracked(Database.write)
     _forbid_in_transaction(OpenFgaClient, "_call", "OpenFGA")
+    for name in ("read", "verify", "refresh"):
+        _forbid_in_transaction(Vault, name, "Vault")
     for name in _STORE_CALLS:
         _forbid_in_transaction(LocalStore, name, "Storage")
         _forbid_in_transaction(ObjectStore, name, "Storage")

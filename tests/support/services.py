@@ -9,6 +9,7 @@ import random
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -335,6 +336,38 @@ class Minio(Program):
 
     def ready(self):
         return super().ready() and httpx.get(f"{self.url}/minio/health/cluster").is_success
+
+
+class Vault(Program):
+    """A Vault in development mode, which has a KV store of version 2 at `secret`. With `tls`, it makes its own CA."""
+
+    marker = "vault"
+
+    def __init__(self, tls=False):
+        program = needed(shutil.which(TOOLS / "vault/bin/vault"), "Vault", self.marker)
+        super().__init__()
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+        self.ca_file = self.folder / "vault-ca.pem"
+        self.root_token = uuid.uuid4().hex
+        self.command = [
+            program,
+            "server",
+            *(["-dev-tls", f"-dev-tls-cert-dir={self.folder}"] if tls else ["-dev"]),
+            "-dev-no-store-token",
+            f"-dev-root-token-id={self.root_token}",
+            f"-dev-listen-address=127.0.0.1:{self.port}",
+        ]
+
+    def ready(self):
+        return "Root Token:" in self.log
+
+    def call(self, method, path, **body):
+        """Calls Vault's API as its root."""
+        trust = ssl.create_default_context(cafile=self.ca_file) if self.ca_file.exists() else False
+        headers = {"x-vault-token": self.root_token}
+        reply = httpx.request(method, f"{self.url}/v1/{path}", json=body, headers=headers, verify=trust)
+        assert reply.is_success, reply.text
+        return reply.json() if reply.content else None
 
 
 class SeaweedFs(Program):

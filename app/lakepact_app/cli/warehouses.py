@@ -13,7 +13,7 @@ Options = Annotated[
         "--option",
         "-o",
         metavar="KEY=VALUE",
-        help="An option of the storage or the upstream catalog. A secret may be env:NAME or file:PATH.",
+        help="An option of the storage or the upstream catalog. A secret may be env:NAME, file:PATH or vault:PATH#KEY.",
     ),
 ]
 
