@@ -51,7 +51,7 @@ class CreateWarehouseRequest(RequestModel):
     location: str
     project: str = DEFAULT_PROJECT
     options: dict[str, str] = Field(default={}, max_length=40)
-    """A secret is given as it is, or as `env:NAME` or `file:PATH`."""
+    """A secret is given as it is, or as `env:NAME`, `file:PATH` or `vault:PATH#KEY`."""
 
 
 class UpdateWarehouseRequest(RequestModel):
