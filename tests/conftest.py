@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import browsers, containers, gateways, identity, lakes, services
 from tests.support import java as java_peer
+from tests.support.hdfs import Hdfs
 from tests.support.receivers import Receiver
 
 pytest_plugins = ["pytester", "tests.support.markers", "tests.support.connection_guard"]
@@ -61,6 +62,12 @@ def java(tmp_path_factory):
 @pytest.fixture(scope="session")
 def minio():
     with services.Minio() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def hdfs():
+    with Hdfs() as running:
         yield running
 
 

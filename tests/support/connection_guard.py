@@ -19,6 +19,7 @@ from sqlalchemy import Pool, event
 from lakepact_catalog.auth.openfga import OpenFgaClient
 from lakepact_common.db.engine import Database
 from lakepact_common.vault import Vault
+from lakepact_iceberg.io.hdfs import HdfsStore
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.io.object_store import ObjectStore
 
@@ -94,6 +95,7 @@ def pytest_configure():
     for name in _STORE_CALLS:
         _forbid_in_transaction(LocalStore, name, "Storage")
         _forbid_in_transaction(ObjectStore, name, "Storage")
+        _forbid_in_transaction(HdfsStore, name, "Storage")
 
 
 @pytest.hookimpl(wrapper=True)

@@ -27,8 +27,8 @@ def create(
     location: Annotated[
         list[str],
         typer.Option(
-            help="file:///PATH, s3://BUCKET/PATH, gs://BUCKET/PATH or abfss://CONTAINER@HOST/PATH. "
-            "May be repeated; the first is the main location, where new tables go."
+            help="file:///PATH, s3://BUCKET/PATH, gs://BUCKET/PATH, abfss://CONTAINER@HOST/PATH or "
+            "hdfs://HOST:PORT/PATH. May be repeated; the first is the main location, where new tables go."
         ),
     ],
     project: Annotated[str, typer.Option(help="The project to create it in.")] = "default",

@@ -26,7 +26,7 @@ def normalize_option(location: str, value: str) -> str:
     for root in extra:
         if not share_storage(root, main):
             raise BadRequestError(
-                f"{root} is not on the same kind of storage, or in the same account, as {main}"
+                f"{root} is not on the same kind of storage, or in the same account or cluster, as {main}"
             )
     resolved = [(root, locations.resolve(root)) for root in (main, *extra)]
     for (one, one_resolved), (other, other_resolved) in combinations(resolved, 2):
@@ -42,4 +42,6 @@ def share_storage(one: str, other: str) -> bool:
 
 def _scheme_and_account(location: str) -> tuple[str, str]:
     scheme, _, authority = location.split("/")[:3]
+    if locations.is_on_hdfs(location):
+        return scheme, authority
     return scheme, authority.partition("@")[2]  # only an ADLS location names its account

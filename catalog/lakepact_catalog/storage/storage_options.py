@@ -17,6 +17,8 @@ def validate_and_encrypt(location: str, options: Mapping[str, str], cipher: Secr
     family = stores.FAMILIES[locations.normalize(location).partition(":")[0]]
     for name, value in options.items():
         _validate(family, name, value)
+    if stores.HDFS_NAMENODES in options:
+        _validate_namenodes(location, options[stores.HDFS_NAMENODES])
     if EXTRA_LOCATIONS in options:
         options = {**options, EXTRA_LOCATIONS: normalize_option(location, options[EXTRA_LOCATIONS])}
     return {
@@ -39,8 +41,10 @@ def _validate(family: str, name: str, value: str) -> None:
     allowed = [
         option for option in (*stores.PUBLIC, *stores.SECRET, *stores.OTHER) if option.startswith(family)
     ]
-    if allowed:  # an object store, and not a local directory
-        allowed += [stores.OWN_IDENTITY, "delegation"]
+    if family != "file.":
+        allowed.append(stores.OWN_IDENTITY)
+    if family not in ("file.", "hdfs."):
+        allowed.append("delegation")
     if family in ("s3.", "adls."):
         allowed.append(vending.LIFETIME)
     allowed += ["region", EXTRA_LOCATIONS]
@@ -61,6 +65,17 @@ def _validate(family: str, name: str, value: str) -> None:
         )
     if is_endpoint(name) and not is_plain_url(value):
         raise BadRequestError(f"{name} must be an http:// or https:// URL, with no password or query in it")
+
+
+def _validate_namenodes(location: str, value: str) -> None:
+    if not all(":" in address and locations.is_hdfs_authority(address) for address in value.split(",")):
+        raise BadRequestError(
+            f"{stores.HDFS_NAMENODES} must be addresses like HOST:PORT, separated by commas"
+        )
+    if ":" in locations.normalize(location).split("/")[2]:
+        raise BadRequestError(
+            f"{stores.HDFS_NAMENODES} is for a location that names a name service, and so has no port"
+        )
 
 
 def is_plain_url(value: str) -> bool:

@@ -8,6 +8,7 @@ from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.storage import s3_signer, vending
 from lakepact_common.errors import BadRequestError, UnavailableError
 from lakepact_iceberg.io import locations
+from lakepact_iceberg.io.hdfs import HdfsStore
 from lakepact_iceberg.io.local import LocalStore
 from lakepact_iceberg.io.object_store import ObjectStore
 from lakepact_iceberg.io.routing_store import RoutingStore
@@ -15,7 +16,10 @@ from lakepact_iceberg.io.stores import FileStore, MissingFileError
 
 
 def connect(root: str, options: Callable[[], Mapping[str, str]]) -> FileStore:
-    return LocalStore(root) if locations.normalize(root).startswith("file:") else ObjectStore(root, options)
+    normalized = locations.normalize(root)
+    if normalized.startswith("file:"):
+        return LocalStore(root)
+    return HdfsStore(root, options) if locations.is_on_hdfs(normalized) else ObjectStore(root, options)
 
 
 def connect_all(roots: Sequence[str], options: Callable[[], Mapping[str, str]]) -> FileStore:

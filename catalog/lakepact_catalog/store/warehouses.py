@@ -135,7 +135,8 @@ def check_roots_free(connection: Connection, name: str, roots: Collection[str]) 
         for taken in map(locations.resolve, warehouse_roots.of(row.location, row.options)):
             for resolved, root in wanted.items():
                 if locations.overlap(taken, resolved):
-                    raise BadRequestError(f"{root} overlaps warehouse {row.name}")
+                    why = ". On HDFS, only paths are compared." if locations.is_on_hdfs(taken) else ""
+                    raise BadRequestError(f"{root} overlaps warehouse {row.name}{why}")
 
 
 def stored_roots(connection: Connection, warehouse: Warehouse) -> tuple[str, ...]:

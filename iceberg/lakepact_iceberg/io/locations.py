@@ -22,6 +22,9 @@ _URI = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*):(?://([^/]*))?(/.*)?", re.DOTALL)
 _SCHEME_AND_AUTHORITY = re.compile("^[A-Za-z][A-Za-z0-9+.-]*:(//[^/]*)?")
 # Engines disagree on whether to percent-decode a location, so `..` is refused in both forms.
 _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f\\?#]|//|(?:/|%2f|%5c)(?:\.|%2e){1,2}(?:/|%2f|%5c|$)", re.IGNORECASE)
+_HDFS_AUTHORITY = re.compile(r"[A-Za-z0-9._-]+(?::([1-9][0-9]{0,4}))?")
+# These give a second path to a file that already has one.
+_HDFS_ALIAS = re.compile(r"^/\.reserved(/|$)|/\.snapshot(/|$)", re.IGNORECASE)
 
 
 @lru_cache(maxsize=4096)
@@ -39,11 +42,34 @@ def normalize(location: str) -> str:
         raise BadRequestError(f"Location {location!r} cannot hold '.' or '..' steps, '//', '\\', '?' or '#'")
     if scheme == "file" and authority in ("", "localhost") and path:
         return f"file://{path}"
+    if scheme == "hdfs":
+        return _on_hdfs(match[2] or "", path)
     if scheme not in _SCHEMES or not re.fullmatch(r"[a-z0-9._-]+(@[a-z0-9.-]+)?", authority):
         raise BadRequestError(
-            "A location starts with file:///, s3://BUCKET, gs://BUCKET or abfss://CONTAINER@HOST"
+            "A location starts with file:///, s3://BUCKET, gs://BUCKET, abfss://CONTAINER@HOST or hdfs://HOST:PORT"
         )
     return f"{_SCHEMES[scheme]}://{authority}{path}"
+
+
+def _on_hdfs(authority: str, path: str) -> str:
+    """The authority stays as it is. Without a port it may be a name service, whose case matters to Hadoop."""
+    if not is_hdfs_authority(authority) or not path:
+        raise BadRequestError(
+            "A location on HDFS is hdfs://HOST:PORT/PATH or hdfs://NAME_SERVICE/PATH, with no user in it"
+        )
+    if ":" in path or _HDFS_ALIAS.search(path):
+        raise BadRequestError(f"The HDFS path {path!r} cannot hold ':', '.reserved' or '.snapshot'")
+    return f"hdfs://{authority}{path}"
+
+
+def is_hdfs_authority(text: str) -> bool:
+    match = _HDFS_AUTHORITY.fullmatch(text)
+    return match is not None and int(match[1] or 0) <= 65535
+
+
+def is_on_hdfs(location: str) -> bool:
+    """The location must be normalized."""
+    return location.startswith("hdfs://")
 
 
 def resolve(location: str) -> str:
@@ -94,6 +120,9 @@ def is_within(location: str, folder: str) -> bool:
 
 
 def overlap(one: str, other: str) -> bool:
+    """Only paths count on HDFS, because one cluster answers to many host names, ports and name services."""
+    if is_on_hdfs(one) and is_on_hdfs(other):
+        one, other = _SCHEME_AND_AUTHORITY.sub("", one), _SCHEME_AND_AUTHORITY.sub("", other)
     return one == other or is_within(one, other) or is_within(other, one)
 
 

@@ -32,11 +32,12 @@ SECRET = {
     "gcs.service-account-key": "service_account_key",
     "gcs.oauth2.token": "bearer_token",
 }
-OTHER = ("s3.sts-role-arn", "s3.sts-endpoint", "s3.kms-key-arn", "gcs.sts-endpoint")
+HDFS_NAMENODES = "hdfs.namenodes"
+OTHER = ("s3.sts-role-arn", "s3.sts-endpoint", "s3.kms-key-arn", "gcs.sts-endpoint", HDFS_NAMENODES)
 # Left without credentials, obstore asks the machine's metadata service and sends the server's own identity
 # to whatever endpoint was named. A warehouse must opt in to that.
 OWN_IDENTITY = "use-server-identity"
-FAMILIES = {"s3": "s3.", "abfss": "adls.", "gs": "gcs.", "file": "file."}
+FAMILIES = {"s3": "s3.", "abfss": "adls.", "gs": "gcs.", "hdfs": "hdfs.", "file": "file."}
 
 
 class MissingFileError(Exception):

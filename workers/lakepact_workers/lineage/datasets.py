@@ -60,5 +60,7 @@ def _by_location(location: str) -> symlinks_dataset.Identifier:
     url = urlsplit(location)
     if url.scheme in ("", "file"):
         return symlinks_dataset.Identifier("file", url.path.rstrip("/"), "LOCATION")
+    if url.scheme == "hdfs":  # only an object store's names lose their first slash
+        return symlinks_dataset.Identifier(f"hdfs://{url.netloc}", url.path.rstrip("/"), "LOCATION")
     scheme = {"s3a": "s3", "s3n": "s3", "abfs": "abfss", "wasb": "wasbs"}.get(url.scheme, url.scheme)
     return symlinks_dataset.Identifier(f"{scheme}://{url.netloc}", url.path.strip("/"), "LOCATION")

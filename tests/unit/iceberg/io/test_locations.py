@@ -82,3 +82,38 @@ def test_an_ambiguous_or_remote_windows_path_is_rejected(windows, location):
 def test_a_network_share_has_no_location(windows):
     with pytest.raises(BadRequestError, match="network share"):
         locations.from_path(PureWindowsPath(r"\\server\share\lake"))
+
+
+def test_an_hdfs_location_keeps_the_case_of_its_name_service():
+    assert locations.normalize("HDFS://Main/lake/") == "hdfs://Main/lake"
+
+
+@pytest.mark.parametrize(
+    "location",
+    [
+        "hdfs:///lake",
+        "hdfs://main",
+        "hdfs://root@main/lake",
+        "hdfs://host:08020/lake",
+        "hdfs://host:65536/lake",
+        "hdfs://main/a:b",
+        "hdfs://main/.reserved/raw/lake",
+        "hdfs://main/lake/.snapshot/monday",
+    ],
+)
+def test_an_ambiguous_hdfs_location_is_rejected(location):
+    with pytest.raises(BadRequestError, match="HDFS"):
+        locations.normalize(location)
+
+
+@pytest.mark.parametrize(
+    ("other", "overlaps"),
+    [
+        ("hdfs://host/lake", True),
+        ("hdfs://Main/lake/inner", True),
+        ("hdfs://host:8020/lake2", False),
+        ("s3://host/lake", False),
+    ],
+)
+def test_hdfs_locations_overlap_by_their_paths_alone(other, overlaps):
+    assert locations.overlap("hdfs://host:8020/lake", other) == overlaps
