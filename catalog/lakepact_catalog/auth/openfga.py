@@ -15,7 +15,7 @@ import orjson
 
 from lakepact_catalog.auth import openfga_ids
 from lakepact_catalog.auth.openfga_ids import object_id, user_id
-from lakepact_catalog.model.principals import Principal
+from lakepact_catalog.model.principals import KINDS, Principal
 from lakepact_catalog.model.privileges import (
     GRANTABLE,
     IMPLIED_BY,
@@ -164,6 +164,26 @@ class OpenFgaClient:
     def grants(self, targets: Sequence[Securable]) -> list[Grant]:
         return [grant for target in targets for grant in self._read(target)]
 
+    def all_grants(self) -> tuple[list[Grant], list[str]]:
+        """Returns every grant, with a nameless target, and the text of each other tuple, which an operator has added."""
+        grants = []
+        others = []
+        for key in self._tuples({}):
+            kind, _, target_id = key["object"].partition(":")
+            subject = unquote(key["user"].removesuffix("#member"))
+            grant = Grant(subject, key["relation"], Securable(kind, unquote(target_id), ""))
+            is_grant = (
+                subject.partition(":")[0] in KINDS
+                and grant.privilege in GRANTABLE.get(kind, ())
+                and _tuple(grant).items() <= key.items()
+                and not key.get("condition")
+            )
+            if is_grant:
+                grants.append(grant)
+            else:
+                others.append(f"{key['user']} {key['relation']} {key['object']}")
+        return grants, others
+
     def validate(self, grant: Grant) -> None:
         """Raises if the model would refuse the grant. OpenFGA checks a contextual tuple as it checks a write."""
         openfga_ids.require_storable(grant.subject)
@@ -171,8 +191,9 @@ class OpenFgaClient:
             openfga_ids.require_storable(grant.target.key)
         self._post("check", tuple_key=_tuple(grant), contextual_tuples={"tuple_keys": [_tuple(grant)]})
 
-    def write(self, grant: Grant) -> None:
-        self._post("write", writes={"tuple_keys": [_tuple(grant)], "on_duplicate": "ignore"})
+    def write(self, *grants: Grant) -> None:
+        for batch in chunks(grants, 100):
+            self._post("write", writes={"tuple_keys": list(map(_tuple, batch)), "on_duplicate": "ignore"})
 
     def delete(self, grants: list[Grant]) -> None:
         for batch in chunks(grants, 100):
@@ -181,18 +202,19 @@ class OpenFgaClient:
     def _read(self, target: Securable) -> Iterator[Grant]:
         if target.kind == "role":
             openfga_ids.require_storable(target.key)
-        request = {"tuple_key": {"object": object_id(target)}, "page_size": 100, **_NO_CACHE}
+        for key in self._tuples({"tuple_key": {"object": object_id(target)}}):
+            if key["relation"] in GRANTABLE[target.kind] and not openfga_ids.is_oversized_role(key["user"]):
+                yield Grant(unquote(key["user"].removesuffix("#member")), key["relation"], target)
+
+    def _tuples(self, query: Json) -> Iterator[Json]:
+        request = {**query, "page_size": 100, **_NO_CACHE}
         page: Json = {}
         while page.get("continuation_token") != "":
             token = page.get("continuation_token", "")
             page = self._call(
                 "POST", f"{self._store[0]}/read", {**request, "continuation_token": token}
             ).json()
-            for key in (stored["key"] for stored in page["tuples"]):
-                if key["relation"] in GRANTABLE[target.kind] and not openfga_ids.is_oversized_role(
-                    key["user"]
-                ):
-                    yield Grant(unquote(key["user"].removesuffix("#member")), key["relation"], target)
+            yield from (stored["key"] for stored in page["tuples"])
 
     @lazy
     def _store(self) -> tuple[str, str]:

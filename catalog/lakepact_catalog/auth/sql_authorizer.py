@@ -63,6 +63,16 @@ class SqlAuthorizer:
                 result += [Grant(row.subject, row.privilege, by_key[row.target]) for row in rows]
         return result
 
+    def all_grants(self) -> list[Grant]:
+        """Their targets have no names and no containers."""
+        with self._database.read() as connection:
+            rows = connection.execute(select(grants)).all()
+        result = []
+        for row in rows:
+            kind, _, target_id = row.target.partition(":")
+            result.append(Grant(row.subject, row.privilege, Securable(kind, target_id, "")))
+        return result
+
     def prefetch(self, targets: Sequence[Securable]) -> GrantSource:
         return _grants_on
 
