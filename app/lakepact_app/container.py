@@ -8,6 +8,7 @@ from lakepact_app.services import Services
 from lakepact_app.settings import Settings
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.authorizer import Authorizer
+from lakepact_catalog.auth.cedar_access import CedarAccessControl
 from lakepact_catalog.auth.event_visibility import EventVisibility
 from lakepact_catalog.auth.openfga import OpenFgaClient
 from lakepact_catalog.auth.queued_authorizer import QueuedAuthorizer
@@ -135,7 +136,7 @@ class Container:
         self.vault = open_vault(settings, log.clock)
         self.cipher = SecretCipher(settings.secret_keys(), settings.secrets_dir, self.vault)
 
-        self.access = AccessControl(log, _authorizer(settings, log))
+        self.access = _access_control(settings, log)
         self.warehouses = WarehouseStore(self.database, self.cipher)
         self.tables = TableStore(self.database, settings.cache_mib << 20, self.access.auth_enabled, log.clock)
         self.usage = UsageRecorder(self.database)
@@ -364,6 +365,12 @@ class Container:
             quarantines.JOB_KIND: QuarantineKeeper(log, self.maintenance).run,
         }
         return JobExecutor(log, self.warehouses, job_handlers)
+
+
+def _access_control(settings: Settings, log: EventLog) -> AccessControl:
+    if settings.cedar_policies:
+        return CedarAccessControl(log, _authorizer(settings, log), settings.cedar_policies)
+    return AccessControl(log, _authorizer(settings, log))
 
 
 def _authorizer(settings: Settings, log: EventLog) -> Authorizer:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from pydantic import SecretStr
 from sqlalchemy import func, select
@@ -13,6 +14,7 @@ from lakepact_app import secret_key, wiring
 from lakepact_app.container import Container, open_vault
 from lakepact_app.settings import Settings
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.auth.cedar_policies import CedarPolicies, read_files
 from lakepact_catalog.auth.oidc import Issuer
 from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.model.privileges import SERVER
@@ -42,8 +44,8 @@ class Finding:
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
-    # With issuers or administrators, assembling would turn authentication on. Spark has a check of its own.
-    left_out = {"issuers": [], "admins": "", "spark_url": SecretStr("")}
+    # With issuers or administrators, assembling would turn authentication on. Spark and Cedar have their own checks.
+    left_out = {"issuers": [], "admins": "", "spark_url": SecretStr(""), "cedar_policies": None}
     try:
         open_vault(settings, time.time)
     except ConfigurationError as error:
@@ -59,6 +61,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
         "secret key": partial(_check_secret_key, container),
         "identity": partial(_check_authentication, container.access, settings),
     }
+    if settings.cedar_policies:
+        checks["cedar"] = partial(_check_policies, container.access, settings, settings.cedar_policies)
     if container.vault:
         checks["vault"] = partial(_check_vault, container, container.vault)
     for issuer in settings.issuers:
@@ -129,6 +133,13 @@ def _check_authentication(access: AccessControl, settings: Settings) -> str:
             "Nobody is an administrator. Set LAKEPACT_ADMINS, or run: lakepact bootstrap"
         )
     return "on, with an administrator"
+
+
+def _check_policies(access: AccessControl, settings: Settings, folder: Path) -> str:
+    policies = CedarPolicies(folder, read_files(folder))
+    if not (access.auth_enabled or settings.issuers or settings.admins):
+        raise ConfigurationError("The policies have no effect until authentication is enabled.")
+    return f"every policy is valid ({len(policies)})"
 
 
 def _check_issuer(issuer: Issuer) -> str:

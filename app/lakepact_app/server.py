@@ -24,6 +24,7 @@ from lakepact_app.console.site import Console
 from lakepact_app.container import Container
 from lakepact_app.services import Services
 from lakepact_app.settings import Settings
+from lakepact_catalog.auth.cedar_access import CedarAccessControl
 from lakepact_catalog.rest import iceberg, oauth, routing
 from lakepact_catalog.rest.host_check import HostCheckMiddleware
 from lakepact_catalog.rest.middleware import RequestMiddleware
@@ -97,8 +98,13 @@ def _repeat(name: str, function: Callable[[], None], seconds: float) -> _Task:
 
 
 def _renewals(container: Container) -> list[_Task]:
-    """Every process has a Vault token and a cache of its own."""
-    return [_repeat("vault", container.vault.refresh, 1)] if container.vault else []
+    """Every process has its own Vault token, and its own copy of the secrets and of the Cedar policies."""
+    tasks = []
+    if container.vault:
+        tasks.append(_repeat("vault", container.vault.refresh, 1))
+    if isinstance(container.access, CedarAccessControl):
+        tasks.append(_repeat("reading the Cedar policies", container.access.refresh, 1))
+    return tasks
 
 
 def _background_tasks(

@@ -205,6 +205,11 @@ class Settings(BaseSettings):
         "that stores and evaluates grants.",
     )
     openfga_token: SecretStr = Field(SecretStr(""), description="The token for the OpenFGA server.")
+    cedar_policies: Path | None = Field(
+        None,
+        description="The directory of the [Cedar policies](../guides/cedar.md) that permit and forbid access, "
+        "beside the grants. It needs the `cedar` extra.",
+    )
     rate_limit: float = Field(
         1000,
         gt=0,

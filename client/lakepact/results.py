@@ -696,12 +696,22 @@ class GrantInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PolicyMatchInfo:
+    """A Cedar policy that permits or forbids a privilege. One that has an `error` denies it."""
+
+    policy: str
+    effect: str
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class PrivilegeInfo:
-    """Whether someone holds a privilege, and through which grants."""
+    """Whether someone holds a privilege, and through which grants and policies."""
 
     privilege: str
     held: bool
     because: list[GrantInfo]
+    policies: list[PolicyMatchInfo] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

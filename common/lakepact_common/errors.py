@@ -83,6 +83,8 @@ class NotFoundError(CatalogError):
 class MaskedNotFoundError(NotFoundError):
     """A denial that does not reveal whether the object exists. Engines that probe for a name go on after a 404."""
 
+    audit_note = ""  # what the audit log is told, and the caller is not
+
 
 class MetadataFileLostError(CatalogError):
     """A load found the table but not its metadata file. Clients tell this from a missing table by its type."""

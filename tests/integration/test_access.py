@@ -1,4 +1,4 @@
-"""Tests authorization, with the built-in authorizer on both databases and with OpenFGA."""
+"""Tests authorization, with the built-in authorizer on both databases, with OpenFGA and with Cedar."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +16,11 @@ from tests.support.snapshots import Writer
 NOTE = [{"action": "set-properties", "updates": {"note": "x"}}]
 
 
-@pytest.fixture(params=["sqlite", "postgres", "openfga"])
+@pytest.fixture(params=["sqlite", "postgres", "openfga", "cedar"])
 def backing(request):
     if request.param == "postgres":
         return {"database_url": request.getfixturevalue("postgres").database()}
-    return {"openfga_url": request.getfixturevalue("openfga").store()} if request.param == "openfga" else {}
+    return identity.authorizer(request.param, request)
 
 
 @pytest.fixture

@@ -89,11 +89,9 @@ def served_routes():
     ]
 
 
-@pytest.fixture(params=["built-in", "openfga"])
+@pytest.fixture(params=["built-in", "openfga", "cedar"])
 def root(request, provider, tmp_path):
-    settings = (
-        {"openfga_url": request.getfixturevalue("openfga").store()} if request.param == "openfga" else {}
-    )
+    settings = identity.authorizer(request.param, request)
     with identity.secured(tmp_path / "data", provider, **settings) as lake:
         yield lake
 

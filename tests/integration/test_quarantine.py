@@ -384,9 +384,9 @@ def _quarantine_alerts(receiver, path):
     return [request.json["data"]["alert"] for request in receiver.at(path, "commit.quarantined")]
 
 
-@pytest.mark.parametrize("authorizer", ["built-in", "openfga"])
+@pytest.mark.parametrize("authorizer", ["built-in", "openfga", "cedar"])
 def test_the_quarantine_has_the_readers_and_tags_of_its_table(provider, tmp_path, request, authorizer):
-    settings = {"openfga_url": request.getfixturevalue("openfga").store()} if authorizer == "openfga" else {}
+    settings = identity.authorizer(authorizer, request)
     with identity.secured(tmp_path, provider, **settings) as root:
         quarantining(root, 1)
         alice, bob, carol = map(root.user, ("alice", "bob", "carol"))

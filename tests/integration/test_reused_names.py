@@ -1,4 +1,4 @@
-"""A reused name gives no rights over the object that had it before, on both databases and on OpenFGA."""
+"""A reused name gives no rights over the object that had it before, on both databases, OpenFGA and Cedar."""
 
 from contextlib import contextmanager
 
@@ -17,11 +17,11 @@ from tests.support.lakes import contract, error, ok, without
 from tests.support.services import eventually
 
 
-@pytest.fixture(params=["sqlite", "postgres", "openfga"])
+@pytest.fixture(params=["sqlite", "postgres", "openfga", "cedar"])
 def backing(request):
     if request.param == "postgres":
         return {"database_url": request.getfixturevalue("postgres").database()}
-    return {"openfga_url": request.getfixturevalue("openfga").store()} if request.param == "openfga" else {}
+    return identity.authorizer(request.param, request)
 
 
 @pytest.fixture

@@ -27,13 +27,11 @@ def secured(tmp_path, provider, **settings):
         yield root
 
 
-@pytest.fixture(params=["sqlite", "postgres", "openfga"])
+@pytest.fixture(params=["sqlite", "postgres", "openfga", "cedar"])
 def root(request, provider, tmp_path):
-    settings = {}
+    settings = identity.authorizer(request.param, request)
     if request.param == "postgres":
         settings["database_url"] = request.getfixturevalue("postgres").database()
-    if request.param == "openfga":
-        settings["openfga_url"] = request.getfixturevalue("openfga").store()
     yield from secured(tmp_path, provider, **settings)
 
 

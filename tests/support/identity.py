@@ -67,6 +67,22 @@ class Provider(Program):
         assert "Success" in page.text
 
 
+# For the tests that every authorizer must pass. These are evaluated for each decision, and change none.
+IDLE_POLICIES = """
+permit (principal, action, resource) when { resource.tags.contains("for everyone") };
+forbid (principal, action, resource) when { resource.tags.contains("for nobody") };
+"""
+
+
+def authorizer(name, request):
+    """Returns the settings for `openfga` or `cedar`. Any other name stands for the built-in authorizer."""
+    if name == "cedar":
+        folder = request.getfixturevalue("tmp_path_factory").mktemp("policies")
+        (folder / "idle.cedar").write_text(IDLE_POLICIES)
+        return {"cedar_policies": folder}
+    return {"openfga_url": request.getfixturevalue("openfga").store()} if name == "openfga" else {}
+
+
 class OpenFga(Program):
     def __init__(self):
         program = needed(shutil.which(TOOLS / "openfga/openfga"), "OpenFGA", "openfga")

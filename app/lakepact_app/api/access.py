@@ -42,7 +42,7 @@ def revoke_grant(context: Context, body: GrantRequest) -> GrantResult:
 def explain_access(
     context: Context, user: Text = "", on: Text = "", warehouse: Text = DEFAULT_WAREHOUSE
 ) -> AccessExplanation:
-    """Shows what someone may do, and by which grants. Owners may ask about anyone, and others about themselves."""
+    """Shows what someone may do, and why. Owners may ask about anyone, and others about themselves."""
     return context.services.grants.explain(context.caller, warehouse, on, user)
 
 

@@ -1,11 +1,12 @@
 """The commands for logging in, grants, clients and the audit trail."""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import typer
 
 from lakepact_app.cli import output
-from lakepact_app.cli.output import AsJson, Before, Failure, Limit, Warehouse, Yes, echo
+from lakepact_app.cli.output import AsJson, Before, Data, Failure, Limit, Warehouse, Yes, echo
 
 _OBJECT_HELP = "server, project:NAME, warehouse:NAME, namespace:NS, role:NAME, or NS.TABLE."
 Privilege = Annotated[
@@ -130,11 +131,78 @@ def explain(user: str, on: OnArgument, warehouse: Warehouse = "default", as_json
         [
             entry["privilege"],
             "yes" if entry["held"] else "no",
-            [f"{source['to']} has {source['privilege']} on {source['on']}" for source in entry["because"]],
+            _reasons(entry),
         ]
         for entry in explanation["privileges"]
     )
     return output.table(["privilege", "held", "because"], rows)
+
+
+def _reasons(entry: dict[str, Any]) -> list[str]:
+    reasons = [f"{source['to']} has {source['privilege']} on {source['on']}" for source in entry["because"]]
+    for match in entry.get("policies", ()):  # an older server does not send these
+        outcome = f"could not be evaluated ({match['error']})" if match["error"] else f"{match['effect']}s it"
+        reasons.append(f"policy {match['policy']} {outcome}")
+    return reasons
+
+
+@app.command("check-policies")
+def check_policies(folder: Annotated[Path, typer.Argument(help="A directory of .cedar files.")]) -> None:
+    """Validate Cedar policies, as a server does at its start."""
+    from lakepact_catalog.auth.cedar_policies import CedarPolicies, read_files
+
+    echo(f"Every policy is valid ({len(CedarPolicies(folder, read_files(folder)))}).")
+
+
+@app.command("cedar-schema")
+def cedar_schema() -> None:
+    """Print the schema that Cedar policies are validated against."""
+    from lakepact_catalog.auth.cedar_policies import schema_text
+
+    print(schema_text(), end="")
+
+
+@app.command("copy-grants")
+def copy_grants(
+    to: Annotated[Literal["openfga", "built-in"], typer.Option(help="The authorizer to copy them to.")],
+    prune: Annotated[bool, typer.Option("--prune", help="Remove the grants that only it has.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the changes, and make none.")] = False,
+    data: Data = None,
+    as_json: AsJson = False,
+) -> None:
+    """Copy grants between the built-in authorizer and OpenFGA.
+
+    It opens the database directly, and needs LAKEPACT_OPENFGA_URL. It is safe to repeat.
+    """
+    from dataclasses import asdict
+
+    from lakepact_app import wiring
+    from lakepact_app.settings import Settings
+    from lakepact_catalog.auth.openfga import OpenFgaClient
+    from lakepact_catalog.services import grant_copy
+
+    settings = Settings.load(data=data)
+    if not settings.openfga_url:
+        raise Failure("Set LAKEPACT_OPENFGA_URL to the OpenFGA server to copy to or from.")
+    # With issuers or administrators, assembling would turn authentication on and make grants.
+    log = wiring.assemble(settings.model_copy(update={"issuers": [], "admins": ""})).log
+    openfga = OpenFgaClient(settings.openfga_url, settings.openfga_token.get_secret_value())
+    result = grant_copy.copy_grants(log, openfga, to, prune, dry_run)
+    if as_json:
+        output.dump(asdict(result))
+    else:
+        copy, remove = ("Would copy", "Would remove") if dry_run else ("Copied", "Removed")
+        for grant in result.copied if dry_run else ():
+            echo(f"{copy}: {grant}")
+        for grant in result.extra:
+            echo(f"{remove if prune else f'Only in {to}, and kept without --prune'}: {grant}")
+        for grant in result.skipped:
+            echo(f"Cannot copy: {grant}")
+        echo(
+            f"{copy} {output.counted(len(result.copied), 'grant')} to {to}, which had {result.present} already."
+        )
+    if result.skipped:
+        raise typer.Exit(1)
 
 
 @app.command("lock-contracts")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from sqlalchemy import Connection, select
 
 from lakepact_catalog.auth.authorizer import Authorizer
+from lakepact_catalog.auth.cedar_policies import Match
 from lakepact_catalog.model import identifiers, principals, privileges
 from lakepact_catalog.model.principals import SUPERUSER, Principal
 from lakepact_catalog.model.privileges import SERVER, Grant, Privilege, Securable
@@ -24,6 +25,13 @@ _TRAVERSE = "traverse"  # cached like a privilege, for a container on the path t
 
 
 class AccessControl:
+    """Decides by grants. `CedarAccessControl` adds policies.
+
+    With policies, an allow on a container says nothing of its contents. Use `covers` or `require_throughout` for that.
+    """
+
+    has_policies = False
+
     def __init__(self, log: EventLog, authorizer: Authorizer) -> None:
         self._database = log.database
         self._clock = log.clock
@@ -70,6 +78,16 @@ class AccessControl:
             self._cache_allow(principal, privilege, target, until)
         return [index not in uncached or answers[uncached[index]] for index in range(len(targets))]
 
+    def covers(self, principal: Principal, privilege: Privilege, container: Securable) -> bool:
+        """Returns True only if the principal is certain to have the privilege on everything in the container."""
+        return self.allows(principal, privilege, container)
+
+    def policy_matches(
+        self, principal: Principal, privilege: Privilege, target: Securable
+    ) -> Sequence[Match]:
+        """Returns the policies that permit or forbid the privilege."""
+        return ()
+
     def can_see(self, principal: Principal, targets: Sequence[Securable]) -> list[bool]:
         """Returns, for each target, whether the principal may describe it or has a grant on something inside it."""
         cached = [self._is_cached(principal, _TRAVERSE, target) for target in targets]
@@ -111,6 +129,10 @@ class AccessControl:
                 f"{principal.name} lacks '{privilege}' on {ancestors[0]}. {advice}", str(target)
             )
         raise MaskedNotFoundError(noun or target.kind.title(), target.name, hint)
+
+    def require_throughout(self, principal: Principal, privilege: Privilege, target: Securable) -> None:
+        """Like `require`, for a step that also affects everything inside the target."""
+        self.require(principal, privilege, target)
 
     def not_found(self, principal: Principal, noun: str, name: str) -> NotFoundError:
         if self.allows(principal, "describe", SERVER):

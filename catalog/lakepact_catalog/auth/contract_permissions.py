@@ -48,7 +48,7 @@ class ContractPermissions:
         self, state: ContractState, history: list[ContractHistoryRecord]
     ) -> list[ContractHistoryRecord]:
         """Returns the steps at which the principal may describe every table that the contract then covered."""
-        if self.access.allows(self.principal, "describe", self.warehouse.securable):
+        if self.access.covers(self.principal, "describe", self.warehouse.securable):
             return history
         visible = []
         for step, targets in zip(history, self._targets_of_steps(state, history), strict=True):
@@ -58,7 +58,7 @@ class ContractPermissions:
         return visible
 
     def not_found(self, contract: str) -> NotFoundError:
-        if self.access.allows(self.principal, "describe", self.warehouse.securable):
+        if self.access.covers(self.principal, "describe", self.warehouse.securable):
             return NotFoundError("Contract", contract[:300])
         hint = f". Or {self.principal.name} lacks 'describe' on one of its tables. Ask that table's owner."
         return MaskedNotFoundError("Contract", contract[:300], hint)

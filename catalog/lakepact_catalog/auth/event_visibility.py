@@ -25,7 +25,7 @@ class EventVisibility:
 
     def can_see(self, principal: Principal, events: Sequence[Json]) -> list[bool]:
         """Seeing an event requires `describe` on everything that it is about. Events about access require `own`."""
-        if self.access.allows(principal, "own", SERVER):
+        if self.access.covers(principal, "own", SERVER):
             return [True] * len(events)
         subjects = [self._securables(event) for event in events]
         moments = [

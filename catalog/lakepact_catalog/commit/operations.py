@@ -132,7 +132,7 @@ class Register:
         context.access.require(context.caller.principal, "own", context.warehouse.securable)
         record = context.lookup(self.name)
         if self.overwrite and record and record.kind == self.kind:
-            return self._overwrite(context, record)
+            return self._overwrite(context, context.find(self.name, "own", self.kind))
         new = context.allocate_table(self.kind, self.name)
         file = read_for_registration(context.warehouse, self.metadata_location, self.kind)
         return PendingCreate(self.kind, new.name, new.table_id, file.table, file, "registered")

@@ -44,6 +44,7 @@ class AuditService:
     def record_denial(
         self, caller: Caller, warehouse_name: str, error: AccessDeniedError | MaskedNotFoundError
     ) -> None:
+        note = error.audit_note if isinstance(error, MaskedNotFoundError) else ""
         with self.log.database.write() as connection:
             audit_log.record(
                 connection,
@@ -52,5 +53,5 @@ class AuditService:
                 "access.denied",
                 warehouse_name,
                 error.about,
-                error.message,
+                f"{error.message.removesuffix('.')}. {note}" if note else error.message,
             )

@@ -70,6 +70,8 @@ class GovernanceService:
     def change_tags(self, caller: Caller, warehouse_name: str, request: TagRequest) -> TagList:
         resolved, column = self._resolve_taggable(caller, warehouse_name, request.on, "write")
         target = resolved.target
+        if self.access.has_policies:  # tags then decide access, as grants do
+            self.access.require_throughout(caller.principal, "own", target)
         added = list(map(tags.validate, request.add))
         removed = list(map(tags.validate, request.remove))
         with self.log.transaction() as transaction:
@@ -80,6 +82,7 @@ class GovernanceService:
                 **resolved.event_fields(caller), field=column or None, added=added, removed=removed
             )
             transaction.emit("tags.changed", "governance", target.name, data)
+        self.access.clear_cache()
         return self._tags(resolved, column)
 
     def set_protection(self, caller: Caller, warehouse_name: str, request: ProtectionRequest) -> None:
@@ -130,7 +133,7 @@ class GovernanceService:
     ) -> None:
         """Sets a policy that is up to the object's owners. None removes it."""
         resolved.in_warehouse()
-        self.access.require(caller.principal, "own", resolved.target)
+        self.access.require_throughout(caller.principal, "own", resolved.target)
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
             _save_policy(transaction, caller, resolved, name, value)

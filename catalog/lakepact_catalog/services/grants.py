@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from sqlalchemy import Connection
 
@@ -62,10 +63,19 @@ class Identity(ResponseModel):
     admin: bool
 
 
+class PolicyMatch(ResponseModel):
+    policy: str
+    """The Cedar policy's file, and its @id or its number in that file."""
+    effect: Literal["permit", "forbid"]
+    error: str | None
+    """Why it could not be evaluated. That denies the privilege, whatever its effect."""
+
+
 class PrivilegeExplanation(ResponseModel):
     privilege: str
     held: bool
     because: list[GrantView]
+    policies: list[PolicyMatch]
 
 
 class AccessExplanation(Identity):
@@ -146,7 +156,9 @@ class GrantService:
         resolved = self.resolver.securable(caller, warehouse_name, on)
         subject = principals.parse_subject(user)
         is_self = subject == caller.principal.subject
-        self.access.require(caller.principal, "describe" if is_self else "own", resolved.governed_by)
+        # An administrator whom a policy forbids a table must still be able to find out which policy that is.
+        if not (self.access.has_policies and self.access.allows(caller.principal, "own", SERVER)):
+            self.access.require(caller.principal, "describe" if is_self else "own", resolved.governed_by)
         principal = caller.principal if is_self else self.access.last_known_principal(subject)
         target = resolved.target
         grants = [
@@ -159,6 +171,10 @@ class GrantService:
                 privilege=privilege,
                 held=self.access.allows(principal, privilege, target),
                 because=[GrantView.of(grant) for grant in grants if grant.privilege in IMPLIED_BY[privilege]],
+                policies=[
+                    PolicyMatch(policy=match.policy, effect=match.effect, error=match.error or None)
+                    for match in self.access.policy_matches(principal, privilege, target)
+                ],
             )
             for privilege in GRANTABLE[target.kind]
         ]

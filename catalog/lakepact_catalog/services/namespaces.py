@@ -148,7 +148,7 @@ class NamespaceService:
         """The namespace must be empty. There is no recursive drop, so that each table passes its contracts."""
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         securable = privileges.namespace(warehouse.securable, name)
-        self.access.require(caller.principal, "own", securable)
+        self.access.require_throughout(caller.principal, "own", securable)
         check_may_change(caller, name)
         denial = contract_locks.control_denial(self.access, caller.principal, securable, f"drop {securable}")
         current_grants = self.access.authorizer.prefetch([securable] if denial else [])

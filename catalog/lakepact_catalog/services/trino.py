@@ -141,7 +141,14 @@ class _OperationCheck:
         """An operation that is not listed in this module is allowed to administrators only."""
         is_admin = self.access.allows(self.user, "own", SERVER)
         names = list(map(_names, resources))
-        decisions = [is_admin or self._decide_without_grants(name) for name in names]
+        decisions = list(map(self._decide_without_grants, names))
+        if is_admin:
+            # A Cedar policy may forbid an administrator some tables. A procedure may touch any of them.
+            has_everything = self.access.covers(self.user, "own", SERVER)
+            decisions = [
+                True if has_everything or not self._warehouse(_catalog(name) or "") else decision
+                for name, decision in zip(names, decisions, strict=True)
+            ]
         securables = [
             self._securable(name) for name, decision in zip(names, decisions, strict=True) if decision is None
         ]

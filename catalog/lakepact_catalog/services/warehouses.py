@@ -176,7 +176,7 @@ class WarehouseService:
 
     def drop(self, caller: Caller, name: str) -> None:
         warehouse = self.resolver.warehouse(caller, name)
-        self.access.require(caller.principal, "own", warehouse.securable)
+        self.access.require_throughout(caller.principal, "own", warehouse.securable)
         with self.log.transaction() as transaction:
             warehouses.lock_all(transaction.connection)
             warehouses.lock(transaction.connection, warehouse)

@@ -1,0 +1,90 @@
+"""Describes principals and securables as the entities of `lakepact.cedarschema`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from sqlalchemy import Connection
+
+from lakepact_catalog.model import principals, privileges, table_ids
+from lakepact_catalog.model.principals import Principal
+from lakepact_catalog.model.privileges import Securable
+from lakepact_catalog.store import dropped_tables, tables, tags
+from lakepact_common.iterables import chunks
+from lakepact_common.json_types import Json
+from lakepact_common.names import fold_case, format_name
+
+
+def principal_entity(principal: Principal, roles: Iterable[str]) -> Json:
+    kind, _, name = principal.subject.partition(":")
+    if kind not in principals.KINDS:
+        kind = "user"
+        name = principal.subject
+    parents = [{"type": "Group", "id": group} for group in principal.groups]
+    parents += [{"type": "Role", "id": role} for role in roles]
+    return {"uid": {"type": kind.title(), "id": name}, "attrs": {"name": name}, "parents": parents}
+
+
+def resource_entities(connection: Connection, targets: Sequence[Securable]) -> list[list[Json]]:
+    """Returns, for each target, every entity that it is judged as.
+
+    A table may be asked about under a name that it no longer has, or as its quarantine or an old version. It is then
+    also judged as the table itself, under its present name.
+    """
+    aliases = _with_present_names(connection, targets)
+    keys = {ancestor.key for group in aliases for alias in group for ancestor in alias.ancestors()}
+    tagged = tags.by_securable(connection, keys)
+    return [[_entity(alias, tagged) for alias in group] for group in aliases]
+
+
+def _with_present_names(connection: Connection, targets: Sequence[Securable]) -> list[list[Securable]]:
+    sources = [
+        table_ids.source_of(target.id) or target.id if target.kind == "table" else "" for target in targets
+    ]
+    wanted = set(sources) - {""}
+    live = {record.id: record.name for ids in chunks(wanted) for record in tables.by_ids(connection, ids)}
+    dropped = {
+        table.record.id: table.record.name
+        for ids in chunks(wanted - live.keys())
+        for table in dropped_tables.by_ids(connection, ids)
+    }
+    groups = []
+    for target, source in zip(targets, sources, strict=True):
+        aliases = [target]
+        warehouse = _warehouse(target)
+        if source in live and warehouse:
+            aliases.append(privileges.table(warehouse, live[source], source))
+        elif source in dropped:  # its containers' names may have been reused, so it keeps those of the target
+            aliases.append(replace(target, name=format_name(dropped[source])))
+        groups.append(list(dict.fromkeys(aliases)))
+    return groups
+
+
+def _entity(target: Securable, tagged: dict[str, list[tags.Tag]]) -> Json:
+    inherited = [tag for ancestor in target.ancestors() for tag in tagged.get(ancestor.key, ())]
+    return {
+        "uid": _uid(target),
+        "attrs": {
+            "name": fold_case(target.name),
+            "tags": list({fold_case(tag.tag) for tag in inherited if not tag.column}),
+            "columnTags": list({fold_case(tag.tag) for tag in inherited if tag.column}),
+        },
+        "parents": list(map(_uid, _containers(target))),
+    }
+
+
+def _containers(target: Securable) -> Iterator[Securable]:
+    return (
+        ancestor for ancestor in target.ancestors() if ancestor is not target and ancestor.kind != "table"
+    )
+
+
+def _warehouse(target: Securable) -> Securable | None:
+    return next((ancestor for ancestor in target.ancestors() if ancestor.kind == "warehouse"), None)
+
+
+def _uid(target: Securable) -> Json:
+    name = target.name or target.id
+    if target.kind in ("namespace", "table"):
+        warehouse = _warehouse(target)  # the system tables belong to none
+        name = f"{warehouse.name if warehouse else ''}/{name}"
+    return {"type": target.kind.title(), "id": fold_case(name)}
