@@ -13,6 +13,7 @@ from lakepact_catalog.auth.event_visibility import EventVisibility
 from lakepact_catalog.auth.openfga import OpenFgaClient
 from lakepact_catalog.auth.queued_authorizer import QueuedAuthorizer
 from lakepact_catalog.auth.resolver import NameResolver
+from lakepact_catalog.auth.restrictions import Restrictions
 from lakepact_catalog.auth.sql_authorizer import SqlAuthorizer
 from lakepact_catalog.auth.storage_access import StorageDelegation
 from lakepact_catalog.auth.tokens import TokenAuthority
@@ -38,6 +39,7 @@ from lakepact_catalog.services.contract_lists import ContractListService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contract_reader import ContractReader
 from lakepact_catalog.services.contracts import ContractService
+from lakepact_catalog.services.data_policies import DataPolicyService
 from lakepact_catalog.services.events import EventService
 from lakepact_catalog.services.forms import FormService
 from lakepact_catalog.services.gateways import GatewayService
@@ -59,6 +61,7 @@ from lakepact_catalog.services.rule_inputs import RuleInputs
 from lakepact_catalog.services.scan_planning import ScanPlanningService
 from lakepact_catalog.services.search import SearchService
 from lakepact_catalog.services.sessions import SessionService
+from lakepact_catalog.services.shares import ShareService
 from lakepact_catalog.services.subjects import SubjectService
 from lakepact_catalog.services.table_activity import TableActivityService
 from lakepact_catalog.services.table_storage import TableStorageService
@@ -95,6 +98,7 @@ from lakepact_workers.handlers import (
     notice_timers,
     pin_expiry,
     rebuild_timers,
+    share_notices,
     slo_checks,
     system_tables,
     triggers,
@@ -103,6 +107,7 @@ from lakepact_workers.handlers import (
 from lakepact_workers.handlers.alerts import AlertHandler
 from lakepact_workers.handlers.indexing import SearchIndexer
 from lakepact_workers.handlers.pin_expiry import PinExpiry
+from lakepact_workers.handlers.share_notices import ShareNotifier
 from lakepact_workers.handlers.slo_checks import SloChecker
 from lakepact_workers.handlers.system_rows import SystemRows
 from lakepact_workers.handlers.system_tables import SystemTableWriter
@@ -142,6 +147,7 @@ class Container:
         self.usage = UsageRecorder(self.database)
         self.visibility = EventVisibility(self.database, self.access, self.warehouses)
         self.delegation = StorageDelegation(log, self.access)
+        self.restrictions = Restrictions(log, self.access, self.tables)
 
         self.checker = DataChecker(
             int(settings.check_mib * 2**20),
@@ -149,14 +155,19 @@ class Container:
             QueryLimits(settings.query_time, settings.query_mib << 20),
             StoredCounts(log),
         )
-        self.rule_inputs = RuleInputs(self.access, self.tables, self.checker)
+        self.rule_inputs = RuleInputs(self.access, self.tables, self.checker, self.restrictions)
         self.spark = _spark(settings)
         self.locks = TableLocks()
         enforcer = ContractEnforcer(self.checker)
         backend = NativeBackend(settings.drop_grace)
         self.gateway = self._gateway(enforcer, backend)
         self.resolver = NameResolver(
-            self.database, self.access, self.warehouses, self.tables, self.gateway.refresh_if_available
+            self.database,
+            self.access,
+            self.warehouses,
+            self.tables,
+            self.restrictions,
+            self.gateway.refresh_if_available,
         )
         self.poller = Poller(log, self.warehouses, self.gateway.reconciler)
         self.pipeline = CommitPipeline(
@@ -196,7 +207,8 @@ class Container:
             self.urls,
         )
         self.alerts = AlertHandler(log, self.cipher, self.visibility, settings.alert_window)
-        self.runs = RunRecorder(log, self.pipeline)
+        self.share_notifier = ShareNotifier(log, self.cipher)
+        self.runs = RunRecorder(log, self.pipeline, self.restrictions)
         self.triggers = TriggerRunner(
             log, self.access, self.tables, self.runs, RewriteMeter(self.tables, self.checker)
         )
@@ -253,6 +265,7 @@ class Container:
             contract_lists=ContractListService(log, resolver, reader),
             contract_queries=ContractQueryService(log, access, resolver, tables, reader, self.usage),
             contracts=contracts,
+            data_policies=DataPolicyService(log, access, resolver, tables),
             deliveries=DeliveryService(log, access, resolver),
             events=EventService(log, access, self.visibility, feed, relay),
             folders=FolderService(log, resolver, contracts, resources),
@@ -275,6 +288,7 @@ class Container:
             runs=RunService(self.database, access, resolver, self.runs),
             search=SearchService(log, access, resolver, tables, reader),
             sessions=SessionService(log, self.cipher, tokens),
+            shares=ShareService(log, access, resolver, self.cipher, self.urls),
             status=StatusService(log, access, relay, self.usage, self.warehouses),
             subjects=SubjectService(self.database, access, self.warehouses),
             table_activity=TableActivityService(self.database, resolver, tables, self.checker),
@@ -291,7 +305,7 @@ class Container:
                 self.settings.drop_grace,
                 VersionFiles(self.settings.cache_mib << 18),
             ),
-            trino=TrinoService(access, self.warehouses),
+            trino=TrinoService(access, resolver),
             usage=UsageService(log, access, resolver, tables, reader, self.usage, self.cipher),
             warehouses=WarehouseService(
                 log, access, resolver, self.warehouses, self.cipher, self.gateway.reconciler
@@ -312,7 +326,7 @@ class Container:
             ),
             usage=services.usage,
             idempotency=IdempotencyService(
-                self.log, self.access, self.warehouses, self.tables, self.delegation
+                self.log, self.access, self.warehouses, self.tables, self.delegation, self.restrictions
             ),
         )
 
@@ -335,6 +349,7 @@ class Container:
             "rebuilds": rebuild_timers.on_events,
             "quarantines": quarantines.on_events,
             "pins": pin_expiry.on_events,
+            "shares": self.share_notifier.on_events,
         }
         return Dispatcher(self.log, self.warehouses, event_handlers)
 
@@ -356,6 +371,7 @@ class Container:
             view_checks.JOB_KIND: partial(view_checks.run, ViewMonitor(log, self.access, self.tables)),
             triggers.JOB_KIND: self.triggers.evaluate,
             pin_expiry.JOB_KIND: PinExpiry(log, self.runs).run,
+            share_notices.JOB_KIND: self.share_notifier.update_signatures,
             indexing.JOB_KIND: SearchIndexer(log, self.tables).index_stale_tables,
             system_tables.JOB_KIND: self.system_tables.run_scheduled,
             tasks.JOB_KIND: self.maintenance.run_requested,

@@ -13,6 +13,7 @@ from sqlalchemy import JSON, Column, Connection, Integer, Table, Text, delete, s
 from lakepact_app.container import Container
 from lakepact_catalog.store.contracts import contacts
 from lakepact_catalog.store.identities import addresses
+from lakepact_catalog.store.shares import shares
 from lakepact_catalog.store.warehouses import warehouses
 from lakepact_catalog.upstream import options as upstream_options
 from lakepact_common.db.engine import insert_new, metadata, put
@@ -84,6 +85,7 @@ def replace(container: Container) -> None:
         for batch in chunks(secret.sealed for secret in lost):
             for table in (contacts, addresses):
                 connection.execute(delete(table).where(table.c.address.in_(batch)))
+            connection.execute(shares.update().where(shares.c.address.in_(batch)).values(address=""))
         sealed = container.cipher.encrypt(_KNOWN_TEXT)
         put(connection, key_check, id=1, sealed=sealed, lost=[secret.digest for secret in lost])
 
@@ -115,6 +117,8 @@ def _stored_secrets(connection: Connection) -> Iterator[StoredSecret]:
         yield StoredSecret(f"the address of signer {consumer}", address)
     for actor, address in connection.execute(select(addresses.c.actor, addresses.c.address)).all():
         yield StoredSecret(f"the address of {actor}", address or "")
+    for name, address in connection.execute(select(shares.c.name, shares.c.address)).all():
+        yield StoredSecret(f"the address of share {name}", address)
 
 
 def _wrong_key(container: Container, problem: str) -> ConfigurationError:

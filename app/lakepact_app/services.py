@@ -12,6 +12,7 @@ from lakepact_catalog.services.contract_drafts import ContractDraftService
 from lakepact_catalog.services.contract_lists import ContractListService
 from lakepact_catalog.services.contract_queries import ContractQueryService
 from lakepact_catalog.services.contracts import ContractService
+from lakepact_catalog.services.data_policies import DataPolicyService
 from lakepact_catalog.services.events import EventService
 from lakepact_catalog.services.forms import FormService
 from lakepact_catalog.services.gateways import GatewayService
@@ -26,6 +27,7 @@ from lakepact_catalog.services.refusals import RefusalService
 from lakepact_catalog.services.replay import ReplayService
 from lakepact_catalog.services.search import SearchService
 from lakepact_catalog.services.sessions import SessionService
+from lakepact_catalog.services.shares import ShareService
 from lakepact_catalog.services.subjects import SubjectService
 from lakepact_catalog.services.table_activity import TableActivityService
 from lakepact_catalog.services.tables import TableService
@@ -53,6 +55,7 @@ class Services:
     contract_lists: ContractListService
     contract_queries: ContractQueryService
     contracts: ContractService
+    data_policies: DataPolicyService
     deliveries: DeliveryService
     events: EventService
     folders: FolderService
@@ -73,6 +76,7 @@ class Services:
     runs: RunService
     search: SearchService
     sessions: SessionService
+    shares: ShareService
     status: StatusService
     subjects: SubjectService
     table_activity: TableActivityService

@@ -8,9 +8,11 @@ from lakepact.api.folders import FoldersApi
 from lakepact.api.gateway import GatewayApi
 from lakepact.api.governance import GovernanceApi
 from lakepact.api.maintenance import MaintenanceApi
+from lakepact.api.policies import PoliciesApi
 from lakepact.api.refusals import RefusalsApi
 from lakepact.api.runs import RunsApi, TriggersApi
 from lakepact.api.server import ServerApi
+from lakepact.api.shares import SharesApi
 from lakepact.api.subscriptions import DeliveriesApi, SubscriptionsApi
 from lakepact.api.tables import TablesApi
 from lakepact.api.warehouses import ProjectsApi, WarehousesApi
@@ -70,6 +72,11 @@ class Client(Transport):
         return MaintenanceApi(self)
 
     @property
+    def policies(self) -> PoliciesApi:
+        """Column masks and row filters."""
+        return PoliciesApi(self)
+
+    @property
     def projects(self) -> ProjectsApi:
         """Groups of warehouses."""
         return ProjectsApi(self)
@@ -88,6 +95,11 @@ class Client(Transport):
     def server(self) -> ServerApi:
         """The server's status and system tables."""
         return ServerApi(self)
+
+    @property
+    def shares(self) -> SharesApi:
+        """Read-only access for outside parties."""
+        return SharesApi(self)
 
     @property
     def subscriptions(self) -> SubscriptionsApi:

@@ -446,6 +446,8 @@ class PreviewResult:
     """Whether the result has more rows."""
     sample: int | None
     """The number of rows that the query saw, if the table was too large to read in full."""
+    policies: list[str] = field(default_factory=list)
+    """The masks and row filters that the query saw the table through."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -940,3 +942,56 @@ class FolderResult:
     changes: list[FolderChangeInfo]
     drift: list[DriftInfo]
     problems: list[FileProblemInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataPolicyInfo:
+    """A column mask or a row filter."""
+
+    name: str
+    kind: str
+    """`mask` or `filter`."""
+    tags: list[str]
+    columns: list[str]
+    """The columns that it names, under their present names."""
+    method: str | None
+    allow: dict[str, list[str]]
+    match_user: bool
+    exempt: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowFilterInfo:
+    """The rows that a reader sees are those that have one of these values in the column."""
+
+    column: str | None
+    values: list[str | int | bool]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RestrictionInfo:
+    """What one reader does not see of one table."""
+
+    policies: list[str]
+    """Empty if the reader sees all of it."""
+    masks: dict[str, str]
+    """The method for each masked column."""
+    filters: list[RowFilterInfo]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShareInfo:
+    """An outside party's read-only access to some tables."""
+
+    name: str
+    uri: str | None
+    """The `uri` for their Iceberg REST client, if the server knows its own address."""
+    warehouse: str
+    credential: str | None = field(repr=False)
+    """`ID:SECRET`. It is returned only when it is new."""
+    tables: list[str]
+    expires_at: datetime
+    expired: bool
+    notified: bool
+    """Whether it has an address for notices."""
+    warnings: list[str]

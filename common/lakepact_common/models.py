@@ -20,6 +20,7 @@ ShortStr = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=200, pattern=r"^[^\x00-\x1f\x7f]*$"),
 ]
+PlainName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,99}$")]
 LongStr = Annotated[str, StringConstraints(max_length=2000, pattern=r"^[^\x00]*$")]
 
 M = TypeVar("M", bound=BaseModel)

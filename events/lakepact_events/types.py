@@ -199,10 +199,16 @@ class GrantData(Data):
     privilege: str
 
 
+class ShareData(Data):
+    share: str
+    tables: list[str]
+    expires: datetime
+
+
 class PolicyData(Data):
     on: str
     policy: str
-    """protected, residency, maintenance or contract-lock."""
+    """protected, residency, maintenance, contract-lock, mask or filter. For the last two, the subject is its name."""
     value: Any = None
 
 
@@ -251,6 +257,7 @@ _VERBS: list[tuple[str, str, type[Data]]] = [
     ("project", "created dropped", WarehouseData),
     ("grant", "added removed", GrantData),
     ("client", "created rotated deleted", Data),
+    ("share", "created updated deleted", ShareData),
     ("retraining", "requested", RunData),
     ("run", "started reported released", RunData),
     ("subscription", "tested", Data),  # sent by `subscription test`, and never logged

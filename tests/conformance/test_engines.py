@@ -8,15 +8,16 @@ import sys
 import pyarrow as pa
 import pytest
 import trino
+from pyiceberg.exceptions import ForbiddenError
 from pyspark.sql import SparkSession
 
 from tests.conformance.trino_server import Trino
-from tests.support import identity, migration
+from tests.support import identity, migration, people
 from tests.support.appends import append_each
 from tests.support.docs import snippet, snippets
 from tests.support.lakes import TestServer, ok
 from tests.support.orders import terms
-from tests.support.services import ROOT, classpath, eventually
+from tests.support.services import classpath, eventually
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.java, pytest.mark.trino]
 
@@ -393,28 +394,85 @@ def test_trino_uses_vended_credentials_for_views_updates_and_compaction(lake, sp
     assert read(trino_sql, "sales.tended_view") == read(spark, table) == [(1, 9), (3, 3), (4, 4)]
 
 
-def test_trinos_opa_plug_in_lets_each_user_read_only_what_is_granted(lake, spark, minio):
+@pytest.fixture(scope="module")
+def guarded(lake, minio):
+    """A Trino with the OPA plug-in, set up as the guide shows."""
     secret = ok(lake.http.post("/management/v1/clients", json={"name": "guarded"}))["client_secret"]
     lake.grant("own", "namespace:sales", "client:guarded")
     lake.grant("impersonate", "server", "client:guarded")
-    for name in ("granted", "withheld"):
-        spark(f"CREATE TABLE sales.{name} AS SELECT 1L AS id")
-    lake.grant("read", "sales.granted", "dora")
-    blocks = (ROOT / "docs/guides/grant-access.md").read_text().split("```properties\n")
-    access_control = next(block for block in blocks if block.startswith("access-control")).partition("```")[0]
-    for shown, real in (("https://lakepact.example.com", lake.url), ("trino:SECRET", f"guarded:{secret}")):
-        assert shown in access_control
-        access_control = access_control.replace(shown, real)
-
+    replacements = {"user=trino": "user=guarded", "SECRET": secret, "secure=true": "secure=false"}
+    replacements["lakepact.example.com:8181"] = lake.url.removeprefix("http://")
+    access_control = snippet("docs/guides/grant-access.md", "Let Trino ask Lakepact", lake, **replacements)
     with Trino(
         settings("Trino", lake, minio, **{"ID:SECRET": f"guarded:{secret}"}), access_control
     ) as server:
-        dora = server.as_user("dora")
-        assert eventually(lambda: scan_once_scheduled(dora, "sales.granted")) == [(1,)]
-        assert dora("SHOW TABLES FROM sales") == [("granted",)]
-        for statement in ("SELECT * FROM sales.withheld", "INSERT INTO sales.granted VALUES (2)"):
-            with pytest.raises(trino.exceptions.TrinoUserError, match="Access Denied"):
-                dora(statement)
+        yield server
+
+
+def test_trinos_opa_plug_in_lets_each_user_read_only_what_is_granted(lake, spark, guarded):
+    for name in ("granted", "withheld"):
+        spark(f"CREATE TABLE sales.{name} AS SELECT 1L AS id")
+    lake.grant("read", "sales.granted", "dora")
+    dora = guarded.as_user("dora")
+    assert eventually(lambda: scan_once_scheduled(dora, "sales.granted")) == [(1,)]
+    assert dora("SHOW TABLES FROM sales") == [("granted",)]
+    for statement in ("SELECT * FROM sales.withheld", "INSERT INTO sales.granted VALUES (2)"):
+        with pytest.raises(trino.exceptions.TrinoUserError, match="Access Denied"):
+            dora(statement)
+
+
+def test_trino_shows_two_users_different_rows_and_masked_values(lake, guarded):
+    name = "sales.people"
+    odd_region = "x') OR true OR ('\\ \"é"
+    table = people.create(lake, name)
+    table.append(people.people((4, odd_region)))
+    lake.apply(people.PROMISED, name, id=name)
+    policies = people.client(lake).policies
+    policies.mask("pii", tags="classification=pii", method="last4", exempt="ben")
+    policies.filter("regions", columns=f"{name}.region", allow={"ann": "EU", "ben": ["US", odd_region]})
+    for user, privilege in (("ann", "read"), ("ben", "read"), ("cy", "read"), ("olga", "own")):
+        lake.grant(privilege, name, user)
+    ann, ben, cy, olga = map(guarded.as_user, ("ann", "ben", "cy", "olga"))
+    everything = f"SELECT * FROM {name} ORDER BY id"
+
+    assert len(eventually(lambda: scan_once_scheduled(olga, name))) == 4
+    assert (
+        ann(everything)
+        == ann(everything.replace(name, f"{name}__v1"))
+        == [(1, "****.org", "EU"), (3, "****.org", "EU")]
+    )
+    assert ben(everything) == [(2, "hush2@example.org", "US"), (4, "hush4@example.org", odd_region)]
+    assert cy(everything) == ann(f"SELECT * FROM {name} WHERE email LIKE 'hush%'") == []
+    assert "hush" not in str(ann(f"SHOW STATS FOR {name}") + ann(f"EXPLAIN ANALYZE {everything}"))
+    for source in ('* FROM sales."people$files"', '* FROM sales."people$partitions"', f'"$path" FROM {name}'):
+        with pytest.raises(trino.exceptions.TrinoUserError, match="Access Denied"):
+            ann(f"SELECT {source}")
+    with pytest.raises(ForbiddenError, match="Query it through Trino"):
+        lake.user("ann").catalog.load_table(name)
+
+    for method in ("null", "redact", "hash", "last4"):
+        policies.mask("pii", tags="classification=pii", columns=f"{name}.region", method=method)
+        previewed = people.client(lake.user("ben")).tables.preview(
+            name, "SELECT email, region FROM t ORDER BY id"
+        )
+        assert ben(f"SELECT email, region FROM {name} ORDER BY id") == list(map(tuple, previewed.rows))
+
+
+def test_time_travel_in_trino_shows_a_renamed_column_masked(lake, guarded):
+    name = "sales.renamed_people"
+    table = people.create(lake, name)
+    policies = people.client(lake).policies
+    policies.mask("contacts", columns=f"{name}.email")
+    policies.filter("first", columns=f"{name}.id", allow={"ann": "1"})
+    table.update_schema().rename_column("email", 'Con"tact').commit()
+    lake.grant("read", name, "ann")
+    ann = guarded.as_user("ann")
+    assert eventually(lambda: scan_once_scheduled(ann, name)) == [(1, None, "EU")]
+    assert ann(f"SELECT email FROM {name} FOR VERSION AS OF {table.current_snapshot().snapshot_id}") == [
+        (None,)
+    ]
+    policies.mask("contacts", columns=f'{name}."Con""tact"', method="last4")
+    assert ann(f"SELECT * FROM {name}") == [(1, "****.org", "EU")]
 
 
 # It has a process of its own, because chdb brings its own copies of Arrow and of the allocator.

@@ -2,13 +2,16 @@
 
 import re
 import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
+from pyiceberg.exceptions import ForbiddenError
 
 from lakepact_app.api import openapi
-from tests.support import identity
+from tests.support import identity, people
 from tests.support.lakes import ORDERS, TestServer, contract, ok
+from tests.support.orders import terms
 
 SECRET = {"namespace": ["sales"], "name": "secret"}
 VERSION = {"version-id": 1, "timestamp-ms": 1, "schema-id": 0, "summary": {}, "default-namespace": []}
@@ -60,7 +63,10 @@ BODIES = {
     "withdraw_notice accept_proposal reject_proposal draft_owned_contract": {},
     "release_runs": {"trigger": "secret", "dry_run": True},
     "publish_branch": {"branch": "audit"},
-    "trino_allow trino_batch": OPA,
+    "trino_allow trino_batch trino_row_filters trino_column_masks": OPA,
+    "set_data_policy": {"name": "new", "kind": "mask", "tags": ["unused"]},
+    "create_share": {"name": "new", "tables": ["sales.secret"]},
+    "update_share": {},
     "update_properties replay_events terminate_contract retry_deliveries pause_trigger report_run": {},
 }
 OPEN = "health live how_to_log_in get_token"
@@ -87,6 +93,23 @@ def served_routes():
         for path, operations in openapi.document("1")["paths"].items()
         for method, operation in operations.items()
     ]
+
+
+def send_to(root, parts, route, token):
+    bodies = {name: body for names, body in BODIES.items() for name in names.split()}
+    table = (
+        parts.get("table", "secret")
+        if route.path.startswith("/catalog")
+        else f"sales.{parts.get('table', 'secret')}"
+    )
+    path = route.path.replace("refusals/{id}", "refusals/{refusal}")
+    path = re.sub(r"{([\w-]+)}", lambda match: {**parts, "table": table}.get(match[1], "secret"), path)
+    query = {key: value for key, value in (("on", "sales.secret"), ("user", "root")) if key in route.query}
+    if route.name == "get_config":
+        query["warehouse"] = parts["warehouse"]
+    body = parts.get(route.name, bodies[route.name]) if route.body else None
+    with TestServer(root.url, token=token).http as http:
+        return http.request(route.method, path, json=body, params=query)
 
 
 @pytest.fixture(params=["built-in", "openfga", "cedar"])
@@ -127,20 +150,7 @@ def test_every_route_rejects_unauthenticated_and_unauthorized_callers(root, prov
         "run": ok(root.manage("POST", "triggers/secret/fire"))["id"],
         "sink": "workers",
     }
-    bodies = {name: body for names, body in BODIES.items() for name in names.split()}
-
-    def send(route, token):
-        name = route.name
-        table = "secret" if route.path.startswith("/catalog") else "sales.secret"
-        path = re.sub(
-            r"{([\w-]+)}", lambda match: {**parts, "table": table}.get(match[1], "secret"), route.path
-        )
-        query = {
-            key: value for key, value in (("on", "sales.secret"), ("user", "root")) if key in route.query
-        }
-        with TestServer(root.url, token=token).http as http:
-            return http.request(route.method, path, json=bodies[name] if route.body else None, params=query)
-
+    send = partial(send_to, root, parts)
     bad = [None, provider.signed("root", exp=time.time() - 60), provider.token("root", resource="urn:other")]
     bad.append(identity.unsigned(**provider.claims("root")))
     strangers = {"bob": SIFTED, "carol": SIFTED, "dave": f"{SIFTED} {SIFTED_WITHIN}"}
@@ -163,3 +173,68 @@ def test_every_route_rejects_unauthenticated_and_unauthorized_callers(root, prov
             reply = send(route, root.token)
             assert reply.status_code not in (401, 403, 500), (route.path, reply.text)
             assert "lacks" not in reply.text or "audit" in route.path
+
+
+# A hidden value, the way to a data file, a credential and a signature.
+RAW = re.compile(r"hush|\.parquet|manifest-list|session-token|AWS4-HMAC")
+
+
+@pytest.mark.parametrize("delegation", ["credentials", "signing"])
+def test_no_route_gives_a_restricted_reader_or_a_share_what_is_hidden(minio, tmp_path, delegation):
+    with people.secured(tmp_path) as admin:
+        options = minio.options | {"delegation": delegation, "s3.sts-endpoint": minio.url}
+        people.client(admin).warehouses.create("lake", f"s3://lake/walk-{time.time_ns()}", options=options)
+        root = TestServer(admin.url, "lake", admin.token)
+        table = people.create(root, "sales.secret")
+        table.update_spec().add_identity("email").commit()  # so that paths and summaries hold values too
+        table.append(people.ROWS)
+        root.apply(people.PROMISED, "sales.secret", id="secret")
+        with pytest.raises(ForbiddenError):
+            table.append(people.people((-1, "EU")))
+        quarantining = terms(onViolation="quarantine")
+        root.apply(people.PROMISED, "sales.secret", id="secret", version="1.1.0", sla=quarantining)
+        table.refresh().append(people.people((-2, "EU")))
+        people.create(root, "sales.open")
+        reader = admin.user("ann")
+        root.grant("read", "warehouse:lake", "client:ann")
+        shares = people.client(root).shares
+        sharing = people.signed_in(root, shares.create("acme", "sales.secret").credential)
+        stranger = people.signed_in(root, shares.create("other", "sales.open").credential)
+        refusal = people.client(root).refusals.list()[0].id
+        file = f"{minio.url}/{table.metadata_location.removeprefix('s3://')}"
+        parts = {"prefix": "lake", "warehouse": "lake", "namespace": "sales", "refusal": refusal}
+        parts["sign_request"] = {"region": "us-east-1", "uri": file, "method": "GET", "headers": {}}
+        parts["check_contract"] = {"rows": True}
+        routes = [route for route in served_routes() if route.name not in OPEN.split()]
+
+        def walk(user):
+            return [
+                (route, send_to(root, parts | {"table": name}, route, user.token))
+                for name in ("secret", "secret__v1", "secret__quarantine")
+                for route in routes
+            ]
+
+        def giving_raw(user):
+            return {route.name for route, reply in walk(user) if RAW.search(reply.text)}
+
+        delegating = "load_credentials" if delegation == "credentials" else "sign_request"
+        assert giving_raw(reader) >= {
+            "load_table",
+            "plan_table_scan",
+            "preview_table",
+            "show_refused_rows",
+            delegating,
+        }
+        assert giving_raw(sharing) == {"load_table", "plan_table_scan", delegating}
+        for route, reply in walk(stranger):
+            is_listing = (
+                route.name
+                in "get_config list_namespaces load_namespace namespace_exists list_tables list_views".split()
+            )
+            assert reply.status_code in ((200, 204) if is_listing else (403, 404)), (route.name, reply.text)
+            assert not (is_listing and "secret" in reply.text), route.name
+
+        people.client(root).policies.mask("pii", tags="classification=pii")
+        assert (giving_raw(reader), giving_raw(sharing)) == (set(), set())
+        refused = {route.name for route, reply in walk(reader) if "needs all of it" in reply.text}
+        assert refused >= {"load_table", "load_credentials", "sign_request", "plan_table_scan", "start_run"}

@@ -11,6 +11,7 @@ import orjson
 from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, delete, insert, select, update
 
+from lakepact_catalog.auth.restrictions import Restrictions
 from lakepact_catalog.commit.operations import PinSnapshot
 from lakepact_catalog.commit.pending import CommitResult
 from lakepact_catalog.commit.pipeline import CommitPipeline
@@ -98,6 +99,7 @@ class TriggerRun:
 class RunRecorder:
     log: EventLog
     pipeline: CommitPipeline
+    restrictions: Restrictions
 
     def start(
         self,
@@ -133,6 +135,7 @@ class RunRecorder:
             transaction.connection.execute(insert(runs), row)
             _emit(transaction, "retraining.requested" if request else "run.started", caller, warehouse, run)
 
+        self.restrictions.require_none_on(caller.principal, warehouse, inputs)
         snapshots = request.snapshots if request else {}
         operations = [
             PinSnapshot(name, run_id, branch=(branches or {}).get(name, "main"), at=snapshots.get(name))

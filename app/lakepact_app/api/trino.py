@@ -1,5 +1,6 @@
 """The routes that Trino's OPA access control calls."""
 
+import base64
 from typing import Annotated
 
 from fastapi import Depends, Query
@@ -7,13 +8,27 @@ from fastapi import Depends, Query
 from lakepact_app.api.parameters import Text
 from lakepact_app.api.routing import MANAGEMENT, PUBLIC, Context, api_router
 from lakepact_catalog.model.caller import Caller
-from lakepact_catalog.services.trino import OpaBatchDecision, OpaDecision, OpaRequest, TrinoCatalogs
+from lakepact_catalog.services.trino import (
+    OpaBatchDecision,
+    OpaColumnMasks,
+    OpaDecision,
+    OpaRequest,
+    OpaRowFilters,
+    TrinoCatalogs,
+)
+from lakepact_common.errors import UnauthenticatedError
 
 router = api_router(f"{MANAGEMENT}/trino")
 
 
 async def _authenticate(context: Context, credential: Text = "") -> Caller:
-    """Trino's plug-in cannot send a header, so its client's `ID:SECRET` may come in the URL."""
+    """Trino's plug-in sends no bearer token. Its client's `ID:SECRET` comes as a proxy's login, or in the URL."""
+    scheme, _, login = context.request.headers.get("proxy-authorization", "").partition(" ")
+    if not credential and scheme.lower() == "basic":
+        try:
+            credential = base64.b64decode(login).decode()
+        except ValueError:
+            raise UnauthenticatedError("The Proxy-Authorization header is not valid") from None
     if credential:
         client_id, _, secret = credential.partition(":")
         verified = await context.check_secret(
@@ -26,10 +41,12 @@ async def _authenticate(context: Context, credential: Text = "") -> Caller:
 
 
 async def _catalogs(
-    catalog: Annotated[list[str], Query(default_factory=list)], others: Text = ""
+    catalog: Annotated[list[str], Query(default_factory=list)], others: Text = "", policies: Text = ""
 ) -> TrinoCatalogs:
     pairs = (text.partition(":") for text in catalog)
-    return TrinoCatalogs({name: warehouse for name, _, warehouse in pairs}, allow_others=others == "allow")
+    return TrinoCatalogs(
+        {name: warehouse for name, _, warehouse in pairs}, others == "allow", policies == "on"
+    )
 
 
 TrinoClient = Annotated[Caller, Depends(_authenticate)]
@@ -50,3 +67,19 @@ async def trino_batch(
 ) -> OpaBatchDecision:
     """The target of `opa.policy.batched-uri`."""
     return await context.run_read(context.services.trino.allow_batch, caller, body, catalogs)
+
+
+@router.post("/row-filters", openapi_extra=PUBLIC)
+async def trino_row_filters(
+    context: Context, caller: TrinoClient, catalogs: Catalogs, body: OpaRequest
+) -> OpaRowFilters:
+    """The target of `opa.policy.row-filters-uri`."""
+    return await context.run_read(context.services.trino.row_filters, caller, body, catalogs)
+
+
+@router.post("/column-masks", openapi_extra=PUBLIC)
+async def trino_column_masks(
+    context: Context, caller: TrinoClient, catalogs: Catalogs, body: OpaRequest
+) -> OpaColumnMasks:
+    """The target of `opa.policy.batch-column-masking-uri`."""
+    return await context.run_read(context.services.trino.column_masks, caller, body, catalogs)

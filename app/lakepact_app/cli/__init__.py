@@ -13,6 +13,7 @@ from lakepact_app.cli import (
     contract_drafts,
     contract_files,
     contracts,
+    data_policies,
     events,
     export,
     folders,
@@ -23,6 +24,7 @@ from lakepact_app.cli import (
     output,
     refusals,
     resources,
+    shares,
     tables,
     warehouses,
 )
@@ -46,6 +48,8 @@ app.add_typer(gateway.app, name="gateway")
 app.add_typer(warehouses.projects, name="project")
 app.add_typer(access.app, name="access")
 app.add_typer(access.clients, name="client")
+app.add_typer(data_policies.app, name="policy")
+app.add_typer(shares.app, name="share")
 tables.app.add_typer(maintenance.tables)
 app.add_typer(tables.app, name="table")
 app.add_typer(maintenance.app, name="maintenance")

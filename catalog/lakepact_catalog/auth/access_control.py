@@ -57,6 +57,8 @@ class AccessControl:
         )
 
     def allows(self, principal: Principal, privilege: Privilege, target: Securable) -> bool:
+        if principal.shared is not None:
+            return _share_allows(principal.shared, privilege, target)
         if self.is_cached_allow(principal, privilege, target):
             return True
         # Check the containers too, because a cached allow on one of them also covers the target's siblings.
@@ -65,6 +67,8 @@ class AccessControl:
     def allows_each(
         self, principal: Principal, privilege: Privilege, targets: Sequence[Securable]
     ) -> list[bool]:
+        if principal.shared is not None:
+            return [_share_allows(principal.shared, privilege, target) for target in targets]
         uncached = {}
         until = time.monotonic() + ALLOW_CACHE_SECONDS
         for index, target in enumerate(targets):
@@ -118,7 +122,7 @@ class AccessControl:
             for ancestor, is_visible in zip(ancestors, self.can_see(principal, ancestors), strict=True)
             if is_visible
         ]
-        advice = f"Ask {self._whom_to_ask(visible)}."
+        advice = f"Ask {self._whom_to_ask(principal, visible)}."
         if target is SERVER or (target.id and target in visible):
             raise AccessDeniedError(
                 f"{principal.name} lacks '{privilege}' on {target}. {advice}", str(target)
@@ -138,7 +142,9 @@ class AccessControl:
         if self.allows(principal, "describe", SERVER):
             return NotFoundError(noun, name)
         return MaskedNotFoundError(
-            noun, name, f". Or {principal.name} lacks 'describe' on it. Ask {self._whom_to_ask([])}."
+            noun,
+            name,
+            f". Or {principal.name} lacks 'describe' on it. Ask {self._whom_to_ask(principal, [])}.",
         )
 
     def require_visible(self, principal: Principal, target: Securable) -> None:
@@ -200,7 +206,8 @@ class AccessControl:
         )
         if not self.is_member_of(principal, holder):
             raise AccessDeniedError(
-                f"{principal.name} does not belong to {holder}. Ask {self._whom_to_ask([])}.", holder
+                f"{principal.name} does not belong to {holder}. Ask {self._whom_to_ask(principal, [])}.",
+                holder,
             )
         return holder
 
@@ -224,7 +231,9 @@ class AccessControl:
             self.clear_cache()
         self._allowed_until[_cache_key(principal, permission, target)] = until
 
-    def _whom_to_ask(self, visible: Sequence[Securable]) -> str:
+    def _whom_to_ask(self, principal: Principal, visible: Sequence[Securable]) -> str:
+        if principal.shared is not None:
+            return "whoever made the share"
         owners = [grant for grant in self.authorizer.grants([*visible, SERVER]) if grant.privilege == "own"]
         for target in (*visible, SERVER):
             if names := sorted(
@@ -237,9 +246,12 @@ class AccessControl:
         """Returns the keys of the containers on the path to each of the principal's grants."""
         table_records = tables.table_records
         namespace_records = namespaces.namespaces
-        table_ids = self.authorizer.granted_ids(principal, "table")
-        namespace_ids = self.authorizer.granted_ids(principal, "namespace")
-        warehouse_ids = self.authorizer.granted_ids(principal, "warehouse")
+        if principal.shared is None:
+            table_ids = self.authorizer.granted_ids(principal, "table")
+            namespace_ids = self.authorizer.granted_ids(principal, "namespace")
+            warehouse_ids = self.authorizer.granted_ids(principal, "warehouse")
+        else:
+            table_ids, namespace_ids, warehouse_ids = set(principal.shared), set(), set()
         keys = set()
         with self._database.read() as connection:
             for ids in chunks(table_ids):
@@ -259,6 +271,11 @@ class AccessControl:
             for row in connection.execute(select(warehouses).where(warehouses.c.id.in_(warehouse_ids))):
                 keys |= {f"warehouse:{row.id}", f"project:{row.project}"}
         return keys
+
+
+def _share_allows(table_ids: frozenset[str], privilege: Privilege, target: Securable) -> bool:
+    """A share has no grants and inherits nothing, so it does not reach a table's quarantine or old versions."""
+    return privilege in ("describe", "read") and target.kind == "table" and target.id in table_ids
 
 
 def _cache_key(principal: Principal, permission: str, target: Securable) -> tuple[Principal, str, str, str]:

@@ -73,7 +73,11 @@ class EventVisibility:
 
 
 def _privilege(event: Json) -> Privilege:
-    return "own" if event["type"].startswith(("lakepact.grant.", "lakepact.client.")) else "describe"
+    return (
+        "own"
+        if event["type"].startswith(("lakepact.grant.", "lakepact.client.", "lakepact.share."))
+        else "describe"
+    )
 
 
 def _time(event: Json) -> float:

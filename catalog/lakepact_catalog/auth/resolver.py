@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.auth.restrictions import Restrictions
 from lakepact_catalog.auth.securables import ResolvedSecurable
 from lakepact_catalog.auth.version_access import authorize_version
 from lakepact_catalog.model import identifiers, principals, privileges, table_ids
@@ -13,7 +14,7 @@ from lakepact_catalog.model.privileges import SERVER, Privilege
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import dropped_tables, table_versions
 from lakepact_catalog.store.table_versions import VersionedTable
-from lakepact_catalog.store.tables import TableStore
+from lakepact_catalog.store.tables import TableStore, set_aside_in
 from lakepact_catalog.store.warehouses import WarehouseStore
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import BadRequestError, NotFoundError
@@ -36,6 +37,7 @@ class NameResolver:
     access: AccessControl
     warehouses: WarehouseStore
     tables: TableStore
+    restrictions: Restrictions
     refresh: Callable[
         [Caller, Warehouse, Identifier], None
     ]  # brings the mirror of an upstream table up to date
@@ -49,6 +51,11 @@ class NameResolver:
             if caller.principal.unrestricted:
                 raise
             raise self.access.not_found(caller.principal, "Warehouse", name[:200]) from None
+        return warehouse
+
+    def owned_warehouse(self, caller: Caller, name: str) -> Warehouse:
+        warehouse = self.warehouse(caller, name)
+        self.access.require(caller.principal, "own", warehouse.securable)
         return warehouse
 
     def table(
@@ -81,6 +88,27 @@ class NameResolver:
             if versioned and authorize_version(self.access, caller, warehouse, versioned, privilege):
                 return versioned.record, versioned
         return self.table(caller, warehouse, name, privilege, kind), None
+
+    def table_with_files(
+        self, caller: Caller, warehouse: Warehouse, name: Identifier, privilege: Privilege = "read"
+    ) -> tuple[TableRecord, VersionedTable | None]:
+        """Like `table_or_version`, for a caller who is to get at the files, where no mask or row filter holds."""
+        record, versioned = self.table_or_version(caller, warehouse, name, privilege)
+        self.restrictions.require_none(caller.principal, warehouse, record)
+        return record, versioned
+
+    def unchecked(
+        self, warehouse: Warehouse, name: Identifier
+    ) -> tuple[TableRecord | None, VersionedTable | None]:
+        """Returns whatever an engine can load under a name, without checking any privilege."""
+        if record := self.tables.lookup(warehouse, name) or self._old_version(warehouse, name):
+            return record, None
+        now = self.tables.clock()
+        key = identifiers.key(name)
+        with self.database.read() as connection:
+            if versioned := table_versions.lookup(connection, warehouse, name, now):
+                return versioned.record, versioned if versioned.exists else None
+            return next(iter(set_aside_in(connection, warehouse, key, key)), None), None
 
     def _old_version(self, warehouse: Warehouse, name: Identifier) -> TableRecord | None:
         """A version that a rebuild has replaced can be read until it is purged, so that runs can be repeated."""

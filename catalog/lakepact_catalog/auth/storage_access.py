@@ -69,9 +69,16 @@ class StorageDelegation:
         offered: Json | None = None,
     ) -> Json:
         """Returns `table_config` for a table or a view that the caller may read."""
+        self.audit_share(caller, warehouse, record)
         if not (warehouse.delegation or offered) or record.kind == "view":
             return {"config": warehouse.client_config}
         return self.table_config(self.access_for(caller, warehouse, record, versioned), offered)
+
+    def audit_share(self, caller: Caller, warehouse: Warehouse, record: TableRecord) -> None:
+        if caller.principal.shared is not None:
+            self._audit_once(
+                StorageAccess(caller, warehouse, record.name, record.id, write=False), "share.read"
+            )
 
     def table_config(self, access: StorageAccess, offered: Json | None = None) -> Json:
         """Returns the `config` and `storage-credentials` of a load response.
@@ -98,7 +105,7 @@ class StorageDelegation:
 
     def credentials(self, access: StorageAccess, offered: Json | None = None) -> list[Json]:
         if offered and offered["storage-credentials"] and not access.warehouse.delegation:
-            self._audit_passed_on(access)
+            self._audit_once(access, "credentials.passed-on")
             return list(offered["storage-credentials"])
         if access.warehouse.delegation != "credentials":
             raise BadRequestError(
@@ -148,13 +155,13 @@ class StorageDelegation:
                 self._vended[key] = credentials
         return credentials
 
-    def _audit_passed_on(self, access: StorageAccess) -> None:
+    def _audit_once(self, access: StorageAccess, action: str) -> None:
         """One record stands for a caller's loads of a table within the time that a vended credential is reused."""
-        key = ("credentials.passed-on", access.caller.actor, access.reservation_id)
+        key = (action, access.caller.actor, access.reservation_id)
         with self._lock:
             if key in self._vended:
                 return
-        self._audit(access, key[0])
+        self._audit(access, action)
         with self._lock:
             self._vended[key] = []
 

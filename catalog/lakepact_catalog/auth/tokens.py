@@ -1,6 +1,7 @@
 """Verifies bearer tokens, and issues the catalog's own."""
 
 import base64
+import hmac
 import threading
 import time
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from lakepact_catalog.auth.oidc import MAX_TOKEN_LENGTH, Issuer, check_claims
 from lakepact_catalog.model import principals
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import SERVER
-from lakepact_catalog.store import identities
+from lakepact_catalog.store import identities, shares
 from lakepact_common.encryption import SecretCipher
 from lakepact_common.errors import ConfigurationError, UnauthenticatedError
 from lakepact_common.json_types import Json
@@ -134,6 +135,8 @@ class TokenAuthority:
         return VerifiedToken(principal, claims["exp"])
 
     def verify_client(self, name: str, secret: str) -> VerifiedToken:
+        if name.startswith(shares.CLIENT_PREFIX):
+            return self._verify_share(name, identities.digest(secret))
         with self._database.read() as connection:
             digest = identities.verify_secret(connection, name, secret)
         if digest is None:
@@ -154,6 +157,9 @@ class TokenAuthority:
             user = self._access.last_known_principal(principals.parse_subject(f"user:{name}"))
             return replace(actor, principal=replace(user, via=actor.principal.subject, asserted=True))
         verified = self.verify(subject_token)
+        if verified.principal.shared is not None:
+            assert verified.client is not None
+            return self._verify_share(*verified.client)
         if verified.client and verified.principal == Principal(f"client:{verified.client[0]}"):
             # Iceberg's Java client renews its token by exchanging it.
             return replace(verified, expires=self._clock() + LIFETIME_SECONDS)
@@ -188,7 +194,11 @@ class TokenAuthority:
     def _verify_own(self, token: str) -> VerifiedToken:
         claims = self._decode_own(token)
         check_claims(claims, CATALOG_ISSUER, self._clock())
-        if client := claims["client"]:
+        client = claims["client"]
+        if client and client[0].startswith(shares.CLIENT_PREFIX):
+            verified = self._verify_share(*client)
+            return replace(verified, expires=min(verified.expires, claims["exp"]))
+        if client:
             with self._database.read() as connection:
                 if (identities.secret_digest(connection, client[0]) or "")[:16] != client[1]:
                     raise UnauthenticatedError("The token's client has been deleted, or has a new secret")
@@ -197,6 +207,17 @@ class TokenAuthority:
             claims["sub"], tuple(claims["groups"]), actor.get("sub", ""), actor.get("asserted", False)
         )
         return VerifiedToken(principal, claims["exp"], (client[0], client[1]) if client else None)
+
+    def _verify_share(self, client_id: str, digest: str) -> VerifiedToken:
+        """`digest` is that of the secret, or the start of it that one of the catalog's own tokens has."""
+        with self._database.read() as connection:
+            share = shares.lookup(connection, client_id.removeprefix(shares.CLIENT_PREFIX))
+        if share is None or not hmac.compare_digest(share.digest[: len(digest)], digest):
+            raise UnauthenticatedError("The share or its secret is not known")
+        now = self._clock()
+        if share.expires <= now:
+            raise UnauthenticatedError("The share has expired. Ask whoever shared it to extend it.")
+        return VerifiedToken(share.principal(now), share.expires, (share.client_id, share.digest[:16]))
 
     def _verify_external(self, token: str, header: Json, claims: Json) -> VerifiedToken:
         now = self._clock()

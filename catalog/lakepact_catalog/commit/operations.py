@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from lakepact_catalog.commit import rebasing
+from lakepact_catalog.commit import rebasing, view_owners
 from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.pending import (
     NoChange,
@@ -55,6 +55,7 @@ class Create:
             metadata = table_builder.create(self.request, new.uuid, new.default_location, context.now_ms)
         else:
             metadata = view_builder.create(self.request, new.uuid, new.default_location, context.now_ms)
+            view_owners.check(context, Table(metadata))
         return PendingCreate(kind, new.name, new.table_id, Table(metadata), request=self.request)
 
 
@@ -117,6 +118,7 @@ class UpdateView:
         record, file = context.load_for_write(self.name, "view")
         requirements.check(self.request.requirements or (), file.table.metadata)
         metadata = view_builder.apply_updates(file.table.metadata, self.request.updates, context.now_ms)
+        view_owners.check(context, Table(metadata))
         return update_or_no_change(record, file, metadata, self.request)
 
 

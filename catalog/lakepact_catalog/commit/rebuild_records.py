@@ -9,7 +9,16 @@ from lakepact_catalog.commit.context import CommitContext
 from lakepact_catalog.commit.pending import PendingRebuild, PendingReplace
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.records import DroppedTable, TableRecord
-from lakepact_catalog.store import dropped_tables, pins, policies, reservations, tables, tags, unverified
+from lakepact_catalog.store import (
+    data_policies,
+    dropped_tables,
+    pins,
+    policies,
+    reservations,
+    tables,
+    tags,
+    unverified,
+)
 from lakepact_iceberg.io import locations
 
 
@@ -45,7 +54,8 @@ def replace_table(
     reservations.transfer(connection, record.id, change.old_id, unshared)
     if change.before:
         pins.move(connection, context.warehouse, change.before.metadata["refs"], record.id, change.old_id)
-        tags.follow_names(connection, f"table:{record.id}", change.before, change.after)
+        protecting = data_policies.tag_keys(connection, context.warehouse)
+        tags.follow_names(connection, f"table:{record.id}", change.before, change.after, protecting)
     if not change.keeps_old:
         # Files in a location that the new table uses too are left to the removal of orphans.
         purge = rebuild.purge and len(unshared) == len(rebuild.old_locations)

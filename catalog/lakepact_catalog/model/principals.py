@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from lakepact_common.errors import BadRequestError
 
 KINDS = ("user", "client", "group", "role")
+SHARE = "share:"  # starts the subject of a share, to which nothing can be granted
 MAX_NAME = 200
 
 
@@ -14,6 +15,7 @@ class Principal:
     groups: tuple[str, ...] = ()
     via: str = ""  # the subject of the engine that acts on this principal's behalf
     asserted: bool = False  # True if that engine named the user without presenting the user's token
+    shared: frozenset[str] | None = None  # for a share, the ids of the only tables that it may read
 
     @property
     def name(self) -> str:
@@ -44,10 +46,15 @@ def parse_subject(text: str) -> str:
     return f"{kind.lower()}:{name}"
 
 
+def parse_subject_or_share(text: str) -> str:
+    subject = parse_subject(text)
+    return subject.removeprefix("user:").lower() if text.strip().lower().startswith(SHARE) else subject
+
+
 def display_name(subject: str) -> str:
     """Returns the shortest text that `parse_subject` turns into this subject."""
     name = subject.removeprefix("user:")
-    return subject if name.partition(":")[0].lower() in KINDS and ":" in name else name
+    return subject if name.partition(":")[0].lower() in (*KINDS, "share") and ":" in name else name
 
 
 ANONYMOUS = Principal("nobody")  # the caller of a route that needs no authentication

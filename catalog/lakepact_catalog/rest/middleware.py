@@ -40,7 +40,19 @@ from lakepact_common.logs import REQUEST_ID, logger
 ACTOR_HEADER = "x-lakepact-actor"
 MAX_BODY_BYTES = 16 << 20
 BODY_SECONDS = 60
-_TOO_COMMON_TO_LOG = ("sign_request", "report_metrics", "trino_allow", "trino_batch")
+_TOO_COMMON_TO_LOG = (
+    "sign_request",
+    "report_metrics",
+    "trino_allow",
+    "trino_batch",
+    "trino_row_filters",
+    "trino_column_masks",
+)
+_OPEN_TO_SHARES = set(
+    "get_config list_namespaces load_namespace namespace_exists list_tables load_table table_exists list_views "
+    "load_view view_exists load_credentials sign_request plan_table_scan fetch_planning_result cancel_planning "
+    "fetch_scan_tasks report_metrics load_asset".split()
+)
 _REQUEST_ID = re.compile(r"[\w.:-]{1,100}", re.ASCII)
 _ANONYMOUS_CALLER = Caller(ANONYMOUS.name, ANONYMOUS)
 
@@ -195,6 +207,11 @@ class RequestContext(Generic[S]):
             authentication.verify_token, token
         )
         self.middleware.rate_limiter.check(verified.principal.name)
+        if verified.principal.shared is not None and self.route.name not in _OPEN_TO_SHARES:
+            self.caller = Caller(verified.principal.name, verified.principal)  # for the audit log
+            raise AccessDeniedError(
+                "A share can only list and read its tables and volumes", self.request.scope["path"][:200]
+            )
         return verified.principal
 
     async def check_secret(self, verify: Callable[..., T], *arguments: Any) -> T:

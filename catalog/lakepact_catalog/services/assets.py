@@ -70,7 +70,9 @@ class AssetService:
     def load(self, caller: Caller, warehouse_name: str, name: Identifier) -> AssetView:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         record = self.resolver.table(caller, warehouse, name, "read")
+        self.resolver.restrictions.require_none(caller.principal, warehouse, record)
         view = _view(record)
+        self.delegation.audit_share(caller, warehouse, record)
         config = warehouse.client_config
         if warehouse.delegation == "credentials":
             storage = self.delegation.access_for(caller, warehouse, record)

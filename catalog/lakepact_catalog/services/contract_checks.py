@@ -83,6 +83,7 @@ class ContractCheckService:
         loaded = []
         for promised in state.contract.tables:
             record = self.resolver.table(caller, warehouse, promised.name, "read")
+            self.resolver.restrictions.require_none(caller.principal, warehouse, record)
             loaded.append((record, self.tables.metadata_file(warehouse, record).table))
         if request.branch != "main" and not any(table.branch_head(request.branch) for _, table in loaded):
             raise NotFoundError("Branch", f"{request.branch[:200]}, in any table of the contract")

@@ -165,6 +165,8 @@ class ContractDraftService:
         securable = privileges.table(warehouse.securable, record.name, record.id)
         if not self.access.allows(caller.principal, "read", securable):
             return data_profiles.UNREAD
+        if self.resolver.restrictions.on(caller.principal, warehouse, record):
+            return data_profiles.RESTRICTED
         with data_work("No draft was made"):
             files = self.tables.file_reader(warehouse, record.id)
             return data_profiles.profile(self.checker, files, record.name, table)

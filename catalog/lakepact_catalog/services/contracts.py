@@ -248,7 +248,9 @@ class ContractService:
         stored = self._lookup(validation.warehouse, validation.parsed.id)
         before = stored.state if stored else None
         permissions.require(privilege, before, validation.parsed, alternative="manage-contracts")
-        validation.withhold(caller.principal, permissions.unreadable_tables(validation.parsed), is_plan)
+        validation.withhold(
+            caller.principal, self._unreadable(caller, validation, validation.parsed), is_plan
+        )
         _deny(_revealing_rule_denial(caller, validation, before), validation, is_plan)
         if stored and stored.state.binding:
             with self.log.database.read() as connection:
@@ -305,6 +307,15 @@ class ContractService:
                     raise denial
         return stored
 
+    def _unreadable(
+        self, caller: Caller, validation: ContractValidation, contract: Contract
+    ) -> set[Identifier]:
+        """Looks at the contract's own tables and those that its rules read. To read only part of one is not enough."""
+        warehouse = validation.warehouse
+        names = [name for table in contract.tables for name in (table.name, *table.other_tables)]
+        restricted = self.resolver.restrictions.restricted_among(caller.principal, warehouse, names)
+        return restricted | self.reader.permissions(caller, warehouse).unreadable_tables(contract)
+
     def _view_sources(self, warehouse: Warehouse, contract: Contract) -> tuple[Identifier, ...]:
         graph = ViewGraph(self.log.database, self.tables, warehouse, self.log.clock())
         return graph.names_behind(table.name for table in contract.tables)
@@ -358,9 +369,11 @@ class ContractService:
         self, caller: Caller, validation: ContractValidation, transition: Transition
     ) -> PreparedApply:
         stored = self.authorize(caller, validation.warehouse, transition, validation.contract)
-        permissions = self.reader.permissions(caller, validation.warehouse)
+        if transition.source:  # whether a proposal is taken says whether the values meet its rules
+            names = [table.name for table in validation.contract.tables]
+            self.resolver.restrictions.require_none_on(caller.principal, validation.warehouse, names)
         validation.withhold(
-            caller.principal, permissions.unreadable_tables(validation.contract), is_plan=False
+            caller.principal, self._unreadable(caller, validation, validation.contract), is_plan=False
         )
         # Whoever accepts a proposal lends it their rights, so its author must have had them too.
         if transition.source and (denial := _revealing_rule_denial(caller, validation, None)):

@@ -11,6 +11,9 @@ from lakepact_iceberg.io.stores import FileReader, MissingFileError
 from lakepact_iceberg.metadata.table import Table
 
 UNREAD = DataProfile(notes=("No value rules are suggested, because that needs `read` on the table.",))
+RESTRICTED = DataProfile(
+    notes=("No value rules are suggested, because a policy hides part of the table from you.",)
+)
 
 
 def profile(checker: DataChecker, files: FileReader, name: Identifier, table: Table) -> DataProfile:

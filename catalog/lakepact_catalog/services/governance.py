@@ -12,11 +12,12 @@ from lakepact_catalog.auth.securables import ResolvedSecurable
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
-from lakepact_catalog.store import policies, tables, tags
+from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.store import data_policies, policies, tables, tags
 from lakepact_catalog.store.policies import PolicyName
-from lakepact_common.errors import BadRequestError, ConflictError
+from lakepact_common.errors import AccessDeniedError, BadRequestError, ConflictError
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, parse_identifier
-from lakepact_common.names import in_region
+from lakepact_common.names import fold_case, in_region
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_events.types import PolicyData, TagData
 
@@ -74,9 +75,12 @@ class GovernanceService:
             self.access.require_throughout(caller.principal, "own", target)
         added = list(map(tags.validate, request.add))
         removed = list(map(tags.validate, request.remove))
+        self._check_removal(caller, resolved.in_warehouse(), removed)
+        columns = [column] if column or not removed else ["", *self._dropped_columns(resolved)]
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
-            tags.remove(transaction.connection, target, column, removed)
+            for key in columns:
+                tags.remove(transaction.connection, target.key, key, removed)
             tags.add(transaction.connection, target.key, (tags.Tag(column, tag) for tag in added))
             data = TagData(
                 **resolved.event_fields(caller), field=column or None, added=added, removed=removed
@@ -137,6 +141,30 @@ class GovernanceService:
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
             _save_policy(transaction, caller, resolved, name, value)
+
+    def _check_removal(self, caller: Caller, warehouse: Warehouse, removed: list[str]) -> None:
+        """Removing a tag that a mask or a row filter acts on lifts that policy."""
+        with self.log.database.read() as connection:
+            protecting = data_policies.tag_keys(connection, warehouse) if removed else set()
+        tag = next((tag for tag in removed if fold_case(tag) in protecting), None)
+        if tag and not self.access.allows(caller.principal, "own", warehouse.securable):
+            raise AccessDeniedError(
+                f"{caller.principal.name} lacks 'own' on {warehouse.securable}, which it takes to remove the tag "
+                f"{tag}, because a mask or a row filter acts on it. Ask an owner of the warehouse.",
+                str(warehouse.securable),
+            )
+
+    def _dropped_columns(self, resolved: ResolvedSecurable) -> set[str]:
+        """Returns the keys of the tagged columns that a table no longer has. Their tags go with the table's."""
+        warehouse = resolved.in_warehouse()
+        key = resolved.target.key
+        with self.log.database.read() as connection:
+            tagged = {tag.column for tag in tags.by_securable(connection, [key]).get(key, ())} - {""}
+            record = tables.by_id(connection, resolved.target.id) if tagged else None
+        if record is None:
+            return set()
+        table = self.resolver.tables.metadata_file(warehouse, record).table
+        return tagged - {tags.column_key(table, column) for column in table.columns.values()}
 
     def _resolve_taggable(
         self, caller: Caller, warehouse_name: str, on: str, privilege: Privilege

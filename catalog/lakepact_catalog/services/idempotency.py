@@ -7,6 +7,7 @@ those are part of the table.
 from dataclasses import dataclass
 
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.auth.restrictions import Restrictions
 from lakepact_catalog.auth.storage_access import StorageDelegation
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller, IdempotencyKey
@@ -33,6 +34,7 @@ class IdempotencyService:
     warehouses: WarehouseStore
     tables: TableStore
     delegation: StorageDelegation
+    restrictions: Restrictions
 
     def earlier_outcome(self, key: IdempotencyKey) -> Json | None:
         with self.log.database.read() as connection:
@@ -72,7 +74,7 @@ class IdempotencyService:
         if record and self.access.allows(
             caller.principal, "read", privileges.table(warehouse.securable, record.name, record.id)
         ):
-            return record
+            return None if self.restrictions.on(caller.principal, warehouse, record) else record
         return None
 
     def _last_before_drop(self, caller: Caller, warehouse: Warehouse, outcome: Json) -> MetadataFile | None:

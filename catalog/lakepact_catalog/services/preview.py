@@ -3,12 +3,15 @@
 import tempfile
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.model.caller import Caller
+from lakepact_catalog.model.data_policies import Restriction, mask_value
 from lakepact_catalog.store.tables import TableStore
 from lakepact_catalog.store.usage import UsageRecorder
 from lakepact_common.errors import BadRequestError, RateLimitedError
@@ -43,6 +46,8 @@ class PreviewResult(ResponseModel):
     """Whether the result has more rows than these."""
     sample: int | None
     """If the table was too large, how many of its rows the query saw."""
+    policies: list[str]
+    """The masks and row filters that the query saw the table through."""
 
 
 @dataclass(frozen=True)
@@ -63,32 +68,43 @@ class PreviewService:
         files = self.checker.snapshot_files(
             self.tables.file_reader(warehouse, record.id), table, Budget(1 << 30, 10)
         )
-        return run(files, record.name, request.sql)
+        return run(
+            files,
+            record.name,
+            request.sql,
+            self.resolver.restrictions.on(caller.principal, warehouse, record),
+        )
 
 
-def run(files: SnapshotFiles, name: Identifier, sql: str) -> PreviewResult:
+def run(
+    files: SnapshotFiles, name: Identifier, sql: str, restriction: Restriction | None = None
+) -> PreviewResult:
+    """What the restriction hides never reaches the query's process."""
     if not _SLOTS.acquire(blocking=False):
         raise RateLimitedError("Two previews are running on this server. Try again in a moment.", 2)
     try:
         with tempfile.TemporaryDirectory(prefix="lakepact-preview-") as directory:
             copy = Path(directory, "table.parquet")
-            sample = _copy_rows(files, copy)
+            sample = _copy_rows(files, copy, restriction)
             (answer,) = subprocesses.run_queries(copy, name, "t", [sql], LIMITS, ROWS_SHOWN)
-    except MissingFileError as error:
-        raise BadRequestError(f"The table cannot be previewed, because {error} does not exist") from None
-    except (InconclusiveError, UnreadableFileError) as error:
-        raise BadRequestError(f"The table cannot be previewed, because {error}") from None
+    except (MissingFileError, InconclusiveError, UnreadableFileError) as error:
+        cause = f"{error} does not exist" if isinstance(error, MissingFileError) else str(error)
+        if restriction:  # a file's path can hold partition values
+            cause = "its files could not be read within the limits"
+        raise BadRequestError(f"The table cannot be previewed, because {cause}") from None
     finally:
         _SLOTS.release()
     if isinstance(answer, str):
         raise BadRequestError(f"The query gave no result: {answer}")
-    return PreviewResult(**answer, sample=sample)
+    return PreviewResult(**answer, sample=sample, policies=list(restriction.policies) if restriction else [])
 
 
-def _copy_rows(files: SnapshotFiles, destination: Path) -> int | None:
+def _copy_rows(files: SnapshotFiles, destination: Path, restriction: Restriction | None) -> int | None:
     """Returns None if the whole table was copied, and otherwise the number of rows that were."""
     copied = 0
-    export = local_copy.export(files, None, destination)
+    export = local_copy.export(
+        files, None, destination, transform=partial(_restricted, restriction) if restriction else None
+    )
     try:
         for copied in export:
             if copied >= ROWS_READ:
@@ -100,3 +116,24 @@ def _copy_rows(files: SnapshotFiles, destination: Path) -> int | None:
     finally:
         export.close()
     return None
+
+
+def _restricted(restriction: Restriction, batch: Any) -> Any:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    for item in restriction.filters:
+        if item.values:
+            column = batch.column(item.column)
+            batch = batch.filter(pc.is_in(column, pa.array(item.values, column.type)))
+        else:
+            batch = batch.slice(0, 0)
+    columns = []
+    for field, column in zip(batch.schema, batch.columns, strict=True):
+        method = restriction.mask_of(field.name)
+        if method == "null":
+            column = pa.nulls(len(column), field.type)
+        elif method:
+            column = pa.array([mask_value(method, value) for value in column.to_pylist()], field.type)
+        columns.append(column)
+    return pa.record_batch(columns, batch.schema)

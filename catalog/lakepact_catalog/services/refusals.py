@@ -1,7 +1,7 @@
 """Lists refused commits, and shows the rows that failed."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import compress, count, islice
 from typing import Any
@@ -14,8 +14,9 @@ from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.commit.refused_rows import CapturedRows
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.caller import Caller
+from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import Warehouse
-from lakepact_catalog.store import refusals
+from lakepact_catalog.store import refusals, tables
 from lakepact_catalog.store.refusals import RefusalGroup
 from lakepact_catalog.store.reservations import ScopedReader
 from lakepact_catalog.store.warehouses import WarehouseStore
@@ -62,6 +63,8 @@ class RefusedRows(ResponseModel):
     rows: list[SampleRow]
     reason: str | None
     """Why there are no rows."""
+    policies: list[str] = []
+    """The masks and row filters that have been applied to them."""
 
 
 @dataclass(frozen=True)
@@ -105,7 +108,7 @@ class RefusalService:
             folder = locations.normalize(row.rows_location.rpartition("/")[0])
             with suppress(MissingFileError, BadRequestError, ValidationError):
                 content = ScopedReader(warehouse.store, lambda: [folder]).read(row.rows_location)
-                return RefusedRows(rows=CapturedRows.model_validate_json(content).rows, reason=None)
+                return self._shown(caller, warehouse, table, CapturedRows.model_validate_json(content).rows)
         return RefusedRows(rows=[], reason="The rows have expired, or were deleted with the table's files.")
 
     def delete_expired_rows(self) -> None:
@@ -117,6 +120,30 @@ class RefusalService:
                 return
             with self.log.database.write() as connection:
                 refusals.forget_rows(connection, deleted)
+
+    def _shown(
+        self, caller: Caller, warehouse: Warehouse, table: Securable, rows: list[SampleRow]
+    ) -> RefusedRows:
+        restrictions = self.resolver.restrictions
+        with self.log.database.read() as connection:
+            record = tables.by_id(connection, table.id)
+        if record is None:
+            if restrictions.binding(caller.principal, warehouse, table):
+                reason = (
+                    "The rows are withheld, because their table does not exist, and a policy may cover them."
+                )
+                return RefusedRows(rows=[], reason=reason)
+        elif restriction := restrictions.on(caller.principal, warehouse, record):
+            shown = [
+                replace(
+                    row, file="", values=restriction.masked(row.values)
+                )  # a path can hold partition values
+                for row in rows
+                if restriction.keeps(row.values)
+            ]
+            hidden = None if shown else "A row filter hides these rows from you."
+            return RefusedRows(rows=shown, reason=hidden, policies=list(restriction.policies))
+        return RefusedRows(rows=rows, reason=None)
 
     def _delete_file(self, row: Any) -> bool:
         warehouse = self.warehouses.by_id(row.warehouse_id)

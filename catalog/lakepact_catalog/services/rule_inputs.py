@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.auth.restrictions import Restrictions
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.records import Warehouse
@@ -26,6 +27,7 @@ class RuleInputs:
     access: AccessControl
     tables: TableStore
     checker: DataChecker
+    restrictions: Restrictions
 
     def for_caller(
         self, principal: Principal, warehouse: Warehouse, contract: Contract, budget: Budget
@@ -65,6 +67,8 @@ class RuleInputs:
                     else "does not exist"
                 )
                 raise InconclusiveError(f"{format_name(name)} {problem}")
+            if self.restrictions.on(reader, warehouse, record):
+                raise InconclusiveError(f"a policy hides part of {format_name(name)} from {reader.name}")
             try:
                 table = self.tables.metadata_file(warehouse, record).table
             except DamagedMetadataError:

@@ -82,7 +82,7 @@ class ScanPlanningService:
 
     def _authorize(self, caller: Caller, warehouse_name: str, name: Identifier) -> _Target:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
-        return _Target(warehouse, *self.resolver.table_or_version(caller, warehouse, name, "read"))
+        return _Target(warehouse, *self.resolver.table_with_files(caller, warehouse, name))
 
     def _find(self, caller: Caller, record: TableRecord, plan_id: str, noun: str) -> Any:
         with self.log.database.read() as connection:

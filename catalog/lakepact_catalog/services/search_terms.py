@@ -6,7 +6,6 @@ from lakepact_catalog.model.records import TableRecord
 from lakepact_catalog.store import search_index, tags, view_graph
 from lakepact_catalog.store.search_index import IndexedTable
 from lakepact_common.names import Identifier, fold_case
-from lakepact_contracts import renames
 from lakepact_contracts.model import Contract
 from lakepact_iceberg.metadata.table import Table
 
@@ -22,12 +21,7 @@ def extract(record: TableRecord, table: Table, governing: Iterable[Contract]) ->
     for contract in governing:
         if contract.owner:
             indexed.terms.add(("owner", fold_case(contract.owner)[:MAX_KEY_LENGTH]))
-        promises = contract.table(record.name)
-        for path, tag in promises.tags if promises else ():
-            tagged_column = renames.find(table, path, promises) if promises and path else None
-            if tagged_column or not path:
-                key = tags.column_key(table, tagged_column) if tagged_column else ""
-                indexed.tags.add(tags.Tag(key, tag[: tags.MAX_LENGTH], by_contract=True))
+        indexed.tags.update(tags.of_contract(table, contract.table(record.name)))
     return indexed
 
 

@@ -63,6 +63,8 @@ class SessionService:
 
     def start(self, verified: VerifiedToken) -> str:
         """Returns the cookie of a new session."""
+        if verified.principal.shared is not None:
+            raise UnauthenticatedError("A share cannot sign in to the console")
         expires = self.log.clock() + SESSION_SECONDS
         token, _ = self.tokens.issue(replace(verified, expires=expires), SESSION_SECONDS)
         cookie = (

@@ -51,5 +51,5 @@ class TableStorageService:
                 caller.principal, "create", privileges.namespace(warehouse.securable, name[:-1])
             )
             return StorageAccess(caller, warehouse, name, staging_id, write=True)
-        record, versioned = self.resolver.table_or_version(caller, warehouse, name, privilege)
+        record, versioned = self.resolver.table_with_files(caller, warehouse, name, privilege)
         return self.delegation.access_for(caller, warehouse, record, versioned)

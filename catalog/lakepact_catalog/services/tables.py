@@ -67,10 +67,10 @@ class TableService:
     def open(self, caller: Caller, warehouse_name: str, name: Identifier) -> OpenTable:
         warehouse = self.resolver.warehouse(caller, warehouse_name)
         offered = self.pipeline.gateway.refresh_for_load(caller, warehouse, name)
-        record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
+        record, versioned = self.resolver.table_with_files(caller, warehouse, name)
         if record.replacement and record.rebuild and record.rebuild.deadline <= self.log.clock():
             self.pipeline.end_overdue_rebuild(warehouse, record)  # the empty table may be due to take over
-            record, versioned = self.resolver.table_or_version(caller, warehouse, name, "read")
+            record, versioned = self.resolver.table_with_files(caller, warehouse, name)
         return (
             self._open_version(caller, warehouse, versioned)
             if versioned
@@ -87,6 +87,8 @@ class TableService:
             return None
         securable = privileges.table(warehouse.securable, record.name, record.id)
         if not self.access.is_cached_allow(caller.principal, "read", securable):
+            return None
+        if not self.resolver.restrictions.is_cached_free(caller.principal, warehouse, securable):
             return None
         return self._open(caller, warehouse, record)
 

@@ -89,6 +89,8 @@ def _summarize(event: Event) -> str:
         "value",
         "added",
         "removed",
+        "tables",
+        "expires",
         "run_id",
         "reason",
         "message",

@@ -21,6 +21,7 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
     delete,
+    func,
     insert,
     select,
 )
@@ -156,6 +157,13 @@ def being_rebuilt(connection: Connection, warehouse: Warehouse) -> list[TableRec
         table_records.c.rebuild.is_not(None),
     )
     return list(map(TableRecord.of, connection.execute(query.order_by(table_records.c.key))))
+
+
+def signed_by(connection: Connection, warehouse: Warehouse, consumer: str) -> list[StoredContract]:
+    """Returns the contracts that the consumer has signed, and perhaps others. Its name must need no escape in JSON."""
+    mentions = func.lower(contracts.c.document).contains(f'"consumer":"{consumer.lower()}"', autoescape=True)
+    query = select(contracts).where(contracts.c.warehouse_id == warehouse.id, mentions)
+    return list(map(_from_row, connection.execute(query.order_by(contracts.c.key))))
 
 
 def governing(connection: Connection, warehouse: Warehouse, name: Identifier) -> list[StoredContract]:

@@ -9,7 +9,8 @@ from collections.abc import Collection
 
 from sqlalchemy import JSON, Boolean, Column, Connection, Double, Integer, Table, Text, delete, select
 
-from lakepact_catalog.model.principals import Principal
+from lakepact_catalog.model.principals import SHARE, Principal
+from lakepact_catalog.store import shares
 from lakepact_common.db.engine import Database, Key, insert_new, metadata, put, upsert
 from lakepact_common.durations import DAY
 from lakepact_common.errors import BadRequestError
@@ -112,6 +113,9 @@ def address(connection: Connection, actor: str) -> str | None:
 
 def last_known_principal(connection: Connection, subject: str, now: float) -> Principal:
     """Returns a subject's principal, with the groups from its most recent token."""
+    if subject.startswith(SHARE):
+        share = shares.lookup(connection, subject.removeprefix(SHARE))
+        return share.principal(now) if share else Principal(subject, shared=frozenset())
     if subject.startswith("client:") and not secret_digest(connection, subject.removeprefix("client:")):
         return Principal("client:(deleted)")
     recent = (seen_principals.c.subject == subject, seen_principals.c.seen_at > now - GROUP_MEMORY_SECONDS)
@@ -126,7 +130,7 @@ def set_secret(connection: Connection, name: str, now: float, secret: str | None
     if secret is not None and len(secret) < MIN_SECRET_LENGTH:
         raise BadRequestError(f"A client's secret has at least {MIN_SECRET_LENGTH} characters")
     secret = secret or secrets.token_urlsafe(32)
-    put(connection, clients, name=name, digest=_digest(secret), created_at=now)
+    put(connection, clients, name=name, digest=digest(secret), created_at=now)
     return secret
 
 
@@ -138,7 +142,7 @@ def secret_digest(connection: Connection, name: str) -> str | None:
 def verify_secret(connection: Connection, name: str, secret: str) -> str | None:
     """Returns the digest of the secret if it is the client's, and None otherwise."""
     stored = secret_digest(connection, name)
-    return stored if stored and hmac.compare_digest(stored, _digest(secret)) else None
+    return stored if stored and hmac.compare_digest(stored, digest(secret)) else None
 
 
 def list_clients(connection: Connection) -> list[tuple[str, float]]:
@@ -153,6 +157,6 @@ def delete_client(connection: Connection, name: str, now: float) -> None:
     connection.execute(delete(seen_principals).where(seen_principals.c.subject == f"client:{name}"))
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     """A secret is long and random, so a slow hash would add nothing."""
     return hashlib.sha256(secret.encode(errors="surrogatepass")).hexdigest()

@@ -6,14 +6,19 @@ from dataclasses import dataclass, replace
 from sqlalchemy import Boolean, Column, Connection, Table, Text, delete, func, select
 
 from lakepact_catalog.model.privileges import Securable
+from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.store.tables import table_records
 from lakepact_common.db.engine import Key, metadata, put
 from lakepact_common.errors import BadRequestError
 from lakepact_common.iterables import chunks
 from lakepact_common.names import fold_case, is_readable
+from lakepact_contracts import renames
+from lakepact_contracts.model import TablePromises
 from lakepact_iceberg.metadata import table
 
 MAX_TAGS = 100_000  # on one table with its columns
 MAX_LENGTH = 200
+_BY_NAME = "name "
 
 tags = Table(
     "tags",
@@ -35,7 +40,23 @@ class Tag:
 
 def column_key(table: table.Table, column: table.Column) -> str:
     """Returns the field id, which survives a rename. A view's field ids are not stable, so it uses the name."""
-    return f"name {fold_case(column.name)}"[:500] if table.is_view else str(column.id)
+    return name_key(column) if table.is_view else str(column.id)
+
+
+def name_key(column: table.Column) -> str:
+    return f"{_BY_NAME}{fold_case(column.name)}"[:500]
+
+
+def is_name_key(key: str) -> bool:
+    return key.startswith(_BY_NAME)
+
+
+def of_contract(tagged: table.Table, promises: TablePromises | None) -> Iterator[Tag]:
+    """Yields the tags that a contract puts on a table and its columns."""
+    for path, tag in promises.tags if promises else ():
+        column = renames.find(tagged, path, promises) if promises and path else None
+        if column or not path:
+            yield Tag(column_key(tagged, column) if column else "", tag[:MAX_LENGTH], by_contract=True)
 
 
 def validate(tag: str) -> str:
@@ -53,6 +74,15 @@ def by_securable(connection: Connection, targets: Collection[str]) -> dict[str, 
     return by_target
 
 
+def columns_with(connection: Connection, warehouse: Warehouse, tag: str) -> set[tuple[str, str]]:
+    """Returns the key of each table and column in a warehouse that has the tag, unless a contract has given it."""
+    in_warehouse = select("table:" + table_records.c.id).where(table_records.c.warehouse_id == warehouse.id)
+    query = select(tags.c.target, tags.c.column).where(
+        tags.c.key == fold_case(tag), ~tags.c.by_contract, tags.c.target.in_(in_warehouse)
+    )
+    return {(row.target, row.column) for row in connection.execute(query)}
+
+
 def add(connection: Connection, target: str, new_tags: Iterable[Tag]) -> None:
     for tag in new_tags:
         row = {
@@ -66,8 +96,8 @@ def add(connection: Connection, target: str, new_tags: Iterable[Tag]) -> None:
         raise BadRequestError(f"A table has at most {MAX_TAGS} tags")
 
 
-def remove(connection: Connection, target: Securable, column: str, removed: Iterable[str]) -> None:
-    conditions = (tags.c.target == target.key, tags.c.column == column, ~tags.c.by_contract)
+def remove(connection: Connection, target: str, column: str, removed: Iterable[str]) -> None:
+    conditions = (tags.c.target == target, tags.c.column == column, ~tags.c.by_contract)
     connection.execute(delete(tags).where(*conditions, tags.c.key.in_(map(fold_case, removed))))
 
 
@@ -88,11 +118,26 @@ def for_derived(source_tags: list[Tag], source: table.Table, derived: table.Tabl
     yield from (tag for tag in source_tags if tag.column in renamed)
 
 
-def follow_names(connection: Connection, target: str, old: table.Table, new: table.Table) -> None:
-    """Moves a table's column tags to the field ids that the same names have after a rebuild."""
-    if current := by_securable(connection, [target]).get(target):
-        connection.execute(delete(tags).where(tags.c.target == target))
-        add(connection, target, by_name(current, old, new))
+def follow_names(
+    connection: Connection, target: str, old: table.Table, new: table.Table, protecting: set[str]
+) -> None:
+    """Moves a table's column tags to the field ids that the same names have after a rebuild.
+
+    If its column is gone, a tag whose key is in `protecting` is kept by name. The old version and the quarantine still
+    have that column's values.
+    """
+    if not (current := by_securable(connection, [target]).get(target)):
+        return
+    kept = list(by_name(current, old, new))
+    for tag in current:
+        if tag.column and not tag.by_contract and fold_case(tag.tag) in protecting:
+            column = old.column_ever(int(tag.column)) if tag.column.isdecimal() else None
+            if column and not (column.id in old.columns and new.column(column.path)):
+                kept.append(replace(tag, column=name_key(column)))
+            elif is_name_key(tag.column):
+                kept.append(tag)
+    connection.execute(delete(tags).where(tags.c.target == target))
+    add(connection, target, kept)
 
 
 def set_by_contract(connection: Connection, target: str, new_tags: Collection[Tag]) -> None:

@@ -1,7 +1,8 @@
 """Copies a table's rows to a local file, for a process that has neither a network nor credentials."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from pathlib import Path
+from typing import Any
 
 from lakepact_common.names import fold_case
 from lakepact_contracts import alterations
@@ -17,12 +18,16 @@ def as_promised(table: Table, promises: TablePromises | None) -> Table:
 
 
 def export(
-    snapshot: SnapshotFiles, columns: set[str] | None, file: Path, named: Table | None = None
+    snapshot: SnapshotFiles,
+    columns: set[str] | None,
+    file: Path,
+    named: Table | None = None,
+    transform: Callable[[Any], Any] | None = None,
 ) -> Generator[int, None, None]:
     """Copies the live rows, with the top-level columns of these folded names, or with all.
 
     Yields the running row count after each batch. The file is valid whenever the generator is closed. `named` is
-    the table with other names for its columns.
+    the table with other names for its columns. `transform` is applied to each Arrow batch, and keeps its schema.
     """
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -44,10 +49,12 @@ def export(
     rows = 0
     with pq.ParquetWriter(file, schema) as writer:
         for data_file in reader.ahead(snapshot.data_files(), lambda data_file: data_file, fields):
-            for length, arrays in reader.live(data_file, fields, snapshot.deletes.for_file(data_file)):
+            for _, arrays in reader.live(data_file, fields, snapshot.deletes.for_file(data_file)):
                 columns_in_file = [
                     array.cast(arrow_type) for array, arrow_type in zip(arrays, schema.types, strict=True)
                 ]
-                writer.write_batch(pa.record_batch(columns_in_file, schema))
-                rows += length
+                batch = pa.record_batch(columns_in_file, schema)
+                batch = transform(batch) if transform else batch
+                writer.write_batch(batch)
+                rows += batch.num_rows
                 yield rows

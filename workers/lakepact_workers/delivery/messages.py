@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass, replace
 
+from lakepact_catalog.model.principals import SHARE
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.names import quote
 from lakepact_contracts.messages import format_time
@@ -197,7 +198,9 @@ def _describe_contract_event(data: types.ContractData, table: str, verb: str) ->
             *(data.taken_away or ()),
             f"Waiting for: {', '.join(data.awaited or ())}",
         ]
-    if verb in ("deprecated", "reminded"):
+    if (data.consumer or "").startswith(SHARE) and verb in ("deprecated", "reminded", "activated"):
+        action = "Adapt your queries to the change. If you need more time, tell whoever shared the table."
+    elif verb in ("deprecated", "reminded"):
         command = f"lakepact contract approve {quoted_id} --consumer NAME{if_state}"
         action = f"Adapt your queries before the deadline, then: {command}"
     elif verb in ("retired", "overridden", "broken"):

@@ -177,7 +177,7 @@ class AlertHandler:
                 )
             notice_ended = verb == "activated" and bool(data.signers)
             yield from self._contract_recipients(
-                batch, data.contract, _signers_to_alert(verb, data), notice_ended or verb in _FOR_OWNER
+                batch, data.contract, signers_to_alert(verb, data), notice_ended or verb in _FOR_OWNER
             )
 
     def _advisory_recipients(self, batch: EventBatch, data: CommitData) -> Iterator[Recipient]:
@@ -278,7 +278,7 @@ def _recipient_of(resource: StoredResource) -> Recipient:
     )
 
 
-def _signers_to_alert(verb: str, data: ContractData) -> list[str] | None:
+def signers_to_alert(verb: str, data: ContractData) -> list[str]:
     if verb == "reminded":
         return data.awaited or []
     if verb == "dismissed" and data.consumer:

@@ -117,6 +117,8 @@ class TriggerRunner:
                 return f"{holder.name} lacks 'read' on {format_name(name)}"
             if record is None or record.kind == "view":
                 return f"{format_name(name)} is not a table"
+            if self.runs.restrictions.on(holder, warehouse, record):
+                return f"a policy hides part of {format_name(name)} from {holder.name}"
             with self.log.database.read() as connection:
                 if check_results.is_breached(connection, record.id):
                     return f"{format_name(name)} is in breach of its contract"

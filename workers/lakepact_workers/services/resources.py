@@ -192,6 +192,7 @@ class ResourceService:
             inputs = list(map(parse_identifier, resource.inputs))
             for table in self.access.table_securables(warehouse, inputs):
                 self.access.require(caller.principal, "read", table)
+            self.resolver.restrictions.require_none_on(caller.principal, warehouse, inputs)
             for name in filter(versioned_names.split, inputs):
                 self._check_not_versioned(caller, warehouse, name)
         holder = self.access.resolve_holder(caller.principal, resource.holder)

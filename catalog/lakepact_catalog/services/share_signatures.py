@@ -1,0 +1,62 @@
+"""Keeps each share a signer of the contracts on its tables, so that a breaking change gives it notice."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from lakepact_catalog.commit import contract_transitions
+from lakepact_catalog.commit.contract_transitions import Transition
+from lakepact_catalog.model.caller import Caller
+from lakepact_catalog.model.records import StoredContract, Warehouse
+from lakepact_catalog.services import contract_steps
+from lakepact_catalog.store import contracts, tables
+from lakepact_catalog.store.shares import Share
+from lakepact_common.iterables import chunks
+from lakepact_contracts import lifecycle
+from lakepact_contracts.lifecycle import Signature
+from lakepact_events.outbox.log import UnitOfWork
+
+
+def update(
+    transaction: UnitOfWork, caller: Caller, warehouse: Warehouse, share: Share, clock: Callable[[], float]
+) -> None:
+    """Adds the signatures that are missing, and removes those that are left over. The warehouse must be locked."""
+    connection = transaction.connection
+    now = clock()
+    wanted = _contracts_on(transaction, warehouse, share.table_ids if now < share.expires else (), now)
+    signed = {
+        stored.id: stored
+        for stored in contracts.signed_by(connection, warehouse, share.subject)
+        if lifecycle.signature_of(lifecycle.as_of(stored.state, now), share.subject)
+    }
+    steps = [_sign(stored.state.contract.id, share) for key, stored in wanted.items() if key not in signed]
+    steps += [
+        contract_steps.unsign(stored.state.contract.id, share.subject)
+        for key, stored in signed.items()
+        if key not in wanted
+    ]
+    for step in steps:
+        contract_transitions.apply(transaction, caller, warehouse, step, clock)
+
+
+def _contracts_on(
+    transaction: UnitOfWork, warehouse: Warehouse, table_ids: Collection[str], now: float
+) -> dict[str, StoredContract]:
+    connection = transaction.connection
+    return {
+        stored.id: stored
+        for ids in chunks(table_ids)
+        for record in tables.by_ids(connection, ids, warehouse)
+        for stored in contracts.governing(connection, warehouse, record.name)
+        if lifecycle.as_of(stored.state, now).binding
+    }
+
+
+def _sign(contract_id: str, share: Share) -> Transition:
+    """The signature has no address, because a signer's alert names the other signers and the other tables."""
+    signature = Signature(share.subject, holder=share.holder)
+    return Transition(
+        contract_id,
+        lambda state, now: lifecycle.sign(state, replace(signature, signed_at=now)),
+        "signed",
+        {"consumer": share.subject, "columns": []},
+    )
