@@ -8,6 +8,8 @@ from structlog.testing import capture_logs
 
 from lakepact_app import doctor, wiring
 from lakepact_app.settings import Settings
+from lakepact_catalog.model import privileges
+from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.store import containment
 from lakepact_common.errors import ConfigurationError
 from tests.integration.test_every_route import served_routes
@@ -90,6 +92,21 @@ def test_a_principal_whom_only_a_policy_permits_reaches_and_lists_the_table(serv
     ]
     ok(root.manage("POST", "tags", {"on": "sales.orders", "remove": ["public"]}))
     error(load(alice, "sales.orders"), 404)
+
+
+def test_a_permit_on_a_nested_namespace_shows_the_way_to_it_and_nothing_in_it(serve):
+    root = serve('permit (principal, action == Action::"describe", resource == Namespace::"default/hr.pay");')
+    for name in ("HR.Pay.slips", "HR.Leave.days", "sales.orders"):
+        root.create(name)
+    bob = root.member("bob")
+    assert ok(bob.iceberg("GET", "namespaces"))["namespaces"] == [["HR"]]
+    assert ok(bob.iceberg("GET", "namespaces", params={"parent": "hr"}))["namespaces"] == [["HR", "Pay"]]
+    assert listed(bob, "hr%1Fpay") == []
+    access, warehouse = root.container.access, root.container.warehouses.find("default")
+    access.clear_cache()  # the search of the warehouse has marked the way
+    assert access.can_see(Principal("user:bob"), [privileges.namespace(warehouse.securable, ("hr",))]) == [
+        True
+    ]
 
 
 def test_the_guide_shows_what_explain_prints(serve):

@@ -149,6 +149,10 @@ class CedarPolicies:
         """Yields each policy in Cedar's JSON form, with its `@id` or else its number in the file."""
         import cedarpy
 
+        if not text.strip():  # as a failed copy leaves it, which would lift each forbid that it had
+            raise ConfigurationError(
+                f"{file}: It is empty. If that is meant, remove it or put a comment in it"
+            )
         try:
             parsed = orjson.loads(cedarpy.policies_to_json_str(text))
         except ValueError as error:

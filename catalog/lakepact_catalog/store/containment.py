@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from sqlalchemy import select
 
-from lakepact_catalog.model import privileges
+from lakepact_catalog.model import identifiers, privileges
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.store import name_reuses, tables
 from lakepact_catalog.store.dropped_tables import dropped
@@ -38,13 +38,7 @@ def pages_within(database: Database, container: Securable, with_dropped: bool) -
 def _pages(
     database: Database, warehouse: Securable, container: Securable, with_dropped: bool
 ) -> Iterator[list[Securable]]:
-    yield [warehouse]
-    with database.read() as connection:
-        query = select(namespaces.c.name).where(namespaces.c.warehouse_id == warehouse.id)
-        names = connection.execute(query).scalars().all()
-    for batch in chunks(names, _PAGE_SIZE):
-        yield [privileges.namespace(warehouse, tuple(name)) for name in batch]
-
+    nested = select(namespaces.c.name).where(namespaces.c.warehouse_id == warehouse.id)
     live = select(table_records.c.id, table_records.c.name, table_records.c.key)
     live = (
         live.where(table_records.c.warehouse_id == warehouse.id)
@@ -52,7 +46,17 @@ def _pages(
         .limit(_PAGE_SIZE)
     )
     if container.kind == "namespace":
-        live = live.where(tables.within(parse_name(container.name)))
+        parent = parse_name(container.name)
+        prefix = identifiers.key(parent) + identifiers.SEPARATOR
+        nested = nested.where(namespaces.c.key.startswith(prefix, autoescape=True))
+        live = live.where(tables.within(parent))
+
+    yield [warehouse]
+    with database.read() as connection:
+        names = connection.execute(nested).scalars().all()
+    for batch in chunks(names, _PAGE_SIZE):
+        yield [privileges.namespace(warehouse, tuple(name)) for name in batch]
+
     after = ""
     while True:
         with database.read() as connection:

@@ -73,6 +73,7 @@ def test_files_are_found_at_any_depth_and_once_in_a_mounted_config_map(tmp_path)
             '"B" should be',
         ),
         ('forbid (principal, action, resource) when { resource.name like "HR.*" };', '"HR." should be'),
+        ("\n", ": It is empty"),
         (GOOD.encode("utf-16"), ": A policy file must be UTF-8 text"),
     ],
 )
