@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 
 import pyarrow as pa
 import pytest
@@ -11,11 +12,12 @@ import trino
 from pyiceberg.exceptions import ForbiddenError
 from pyspark.sql import SparkSession
 
+from lakepact_catalog.auth.access_control import ALLOW_CACHE_SECONDS
 from tests.conformance.trino_server import Trino
 from tests.support import identity, migration, people
 from tests.support.appends import append_each
 from tests.support.docs import snippet, snippets
-from tests.support.lakes import TestServer, ok
+from tests.support.lakes import Process, TestServer, ok
 from tests.support.orders import terms
 from tests.support.services import classpath, eventually
 
@@ -47,6 +49,7 @@ def lake(postgres, minio, provider, tmp_path_factory):
                 lake.grant("own", "namespace:sales", who)
         lake = TestServer(root.url, "lake", root.token)
         lake.user = lambda name: root.user(name, "lake")
+        lake.settings = root.settings
         yield lake
 
 
@@ -395,18 +398,27 @@ def test_trino_uses_vended_credentials_for_views_updates_and_compaction(lake, sp
 
 
 @pytest.fixture(scope="module")
-def guarded(lake, minio):
-    """A Trino with the OPA plug-in, set up as the guide shows."""
+def guarded(lake, minio, certificates):
+    """A Trino whose OPA plug-in is set up as the guide shows. It asks a second server, which has TLS."""
     secret = ok(lake.http.post("/management/v1/clients", json={"name": "guarded"}))["client_secret"]
     lake.grant("own", "namespace:sales", "client:guarded")
     lake.grant("impersonate", "server", "client:guarded")
-    replacements = {"user=trino": "user=guarded", "SECRET": secret, "secure=true": "secure=false"}
-    replacements["lakepact.example.com:8181"] = lake.url.removeprefix("http://")
-    access_control = snippet("docs/guides/grant-access.md", "Let Trino ask Lakepact", lake, **replacements)
-    with Trino(
-        settings("Trino", lake, minio, **{"ID:SECRET": f"guarded:{secret}"}), access_control
-    ) as server:
-        yield server
+    shared = {"database_url": lake.settings.database(), "secret_key": lake.settings.secret_keys()[0]}
+    with Process(workers=False, tls_cert=certificates / "server.pem", **shared) as second:
+        replacements = {"user=trino": "user=guarded", "SECRET": secret}
+        replacements["lakepact.example.com:8181"] = f"127.0.0.1:{second.port}"
+        access_control = snippet(
+            "docs/guides/grant-access.md", "Let Trino ask Lakepact", lake, **replacements
+        )
+        access_control += f"opa.http-client.trust-store-path={certificates / 'ca.pem'}\n"
+        with Trino(
+            settings("Trino", lake, minio, **{"ID:SECRET": f"guarded:{secret}"}), access_control
+        ) as server:
+            yield server
+
+
+def reach_every_server():
+    time.sleep(ALLOW_CACHE_SECONDS)
 
 
 def test_trinos_opa_plug_in_lets_each_user_read_only_what_is_granted(lake, spark, guarded):
@@ -434,6 +446,7 @@ def test_trino_shows_two_users_different_rows_and_masked_values(lake, guarded):
         lake.grant(privilege, name, user)
     ann, ben, cy, olga = map(guarded.as_user, ("ann", "ben", "cy", "olga"))
     everything = f"SELECT * FROM {name} ORDER BY id"
+    reach_every_server()
 
     assert len(eventually(lambda: scan_once_scheduled(olga, name))) == 4
     assert (
@@ -452,6 +465,7 @@ def test_trino_shows_two_users_different_rows_and_masked_values(lake, guarded):
 
     for method in ("null", "redact", "hash", "last4"):
         policies.mask("pii", tags="classification=pii", columns=f"{name}.region", method=method)
+        reach_every_server()
         previewed = people.client(lake.user("ben")).tables.preview(
             name, "SELECT email, region FROM t ORDER BY id"
         )
@@ -467,11 +481,13 @@ def test_time_travel_in_trino_shows_a_renamed_column_masked(lake, guarded):
     table.update_schema().rename_column("email", 'Con"tact').commit()
     lake.grant("read", name, "ann")
     ann = guarded.as_user("ann")
+    reach_every_server()
     assert eventually(lambda: scan_once_scheduled(ann, name)) == [(1, None, "EU")]
     assert ann(f"SELECT email FROM {name} FOR VERSION AS OF {table.current_snapshot().snapshot_id}") == [
         (None,)
     ]
     policies.mask("contacts", columns=f'{name}."Con""tact"', method="last4")
+    reach_every_server()
     assert ann(f"SELECT * FROM {name}") == [(1, "****.org", "EU")]
 
 

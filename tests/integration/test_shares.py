@@ -183,6 +183,22 @@ def test_a_policy_closes_a_share_unless_it_is_exempt(root):
     assert catalog.load_table(NAME).scan().to_arrow() == people.ROWS
 
 
+def test_a_cedar_policy_can_take_from_a_share_and_never_adds_to_it(tmp_path):
+    (tmp_path / "all.cedar").write_text(
+        "permit (principal, action, resource);\n"
+        'forbid (principal, action == Action::"read", resource) when { resource.tags.contains("embargo") };'
+    )
+    with people.secured(tmp_path / "data", cedar_policies=tmp_path) as root:
+        people.create(root)
+        people.create(root, "hr.secret")
+        catalog = connect(share(root))
+        assert (catalog.list_tables("hr"), catalog.table_exists("hr.secret")) == ([("hr", "people")], False)
+        assert catalog.load_table(NAME).scan().to_arrow() == people.ROWS
+        client(root).governance.add_tags(NAME, "embargo")
+        with pytest.raises(ForbiddenError, match="forbid"):
+            catalog.load_table(NAME)
+
+
 def test_an_invalid_share_is_refused(root, sqlite_server):
     good = {"name": "acme", "tables": [NAME]}
     ok(root.manage("POST", "shares", good))

@@ -250,6 +250,8 @@ class CedarAccessControl(AccessControl):
             "forbid": cache.policies.in_scope("forbid", entity, FORBIDDEN_BY[privilege]),
             "permit": cache.policies.in_scope("permit", entity, IMPLIED_BY[privilege]),
         }
+        if principal.shared is not None:  # a policy can take from a share, and never add to it
+            actions["permit"] = []
         return _Question(cache.policies, entity, actions)
 
     def _ask(self, question: _Question, targets: Sequence[Securable]) -> list[tuple[Match, ...]]:

@@ -48,6 +48,7 @@ _PRIVILEGES = {
 }
 _SELECTING = {"SelectFromColumns", "CreateViewWithSelectFromColumns"}
 _THROUGH_VERSIONED_NAMES = {*_OPERATIONS["describe"].split(), *_SELECTING}
+_NO_ROWS = Restriction((), {}, (RowFilter(),))
 _METADATA_TABLES = set(
     "data history snapshots manifests all_manifests partitions files entries all_entries properties refs "
     "metadata_log_entries".split()
@@ -223,12 +224,13 @@ class _OperationCheck:
         restrictions = self.resolver.restrictions
         record, versioned = self.resolver.unchecked(warehouse, name)
         if record:
-            return restrictions.on(self.user, warehouse, record, versioned)
+            restriction = restrictions.on(self.user, warehouse, record, versioned)
+            return _NO_ROWS if restriction and name[-1] != names["tableName"] else restriction
         # Trino has loaded a table under this name, so it has been renamed or dropped since.
         may_be_bound = restrictions.binding(
             self.user, warehouse, privileges.table(warehouse.securable, name, None)
         )
-        return Restriction((), {}, (RowFilter(),)) if may_be_bound else None
+        return _NO_ROWS if may_be_bound else None
 
     def _decide_without_grants(self, names: dict[str, str]) -> bool | None:
         operation = self.operation
