@@ -440,36 +440,36 @@ def test_trino_shows_two_users_different_rows_and_masked_values(lake, guarded):
     table.append(people.people((4, odd_region)))
     lake.apply(people.PROMISED, name, id=name)
     policies = people.client(lake).policies
-    policies.mask("pii", tags="classification=pii", method="last4", exempt="ben")
-    policies.filter("regions", columns=f"{name}.region", allow={"ann": "EU", "ben": ["US", odd_region]})
-    for user, privilege in (("ann", "read"), ("ben", "read"), ("cy", "read"), ("olga", "own")):
+    policies.mask("pii", tags="classification=pii", method="last4", exempt="bob")
+    policies.filter("regions", columns=f"{name}.region", allow={"alice": "EU", "bob": ["US", odd_region]})
+    for user, privilege in (("alice", "read"), ("bob", "read"), ("cy", "read"), ("olga", "own")):
         lake.grant(privilege, name, user)
-    ann, ben, cy, olga = map(guarded.as_user, ("ann", "ben", "cy", "olga"))
+    alice, bob, cy, olga = map(guarded.as_user, ("alice", "bob", "cy", "olga"))
     everything = f"SELECT * FROM {name} ORDER BY id"
     reach_every_server()
 
     assert len(eventually(lambda: scan_once_scheduled(olga, name))) == 4
     assert (
-        ann(everything)
-        == ann(everything.replace(name, f"{name}__v1"))
+        alice(everything)
+        == alice(everything.replace(name, f"{name}__v1"))
         == [(1, "****.org", "EU"), (3, "****.org", "EU")]
     )
-    assert ben(everything) == [(2, "hush2@example.org", "US"), (4, "hush4@example.org", odd_region)]
-    assert cy(everything) == ann(f"SELECT * FROM {name} WHERE email LIKE 'hush%'") == []
-    assert "hush" not in str(ann(f"SHOW STATS FOR {name}") + ann(f"EXPLAIN ANALYZE {everything}"))
+    assert bob(everything) == [(2, "hush2@example.org", "US"), (4, "hush4@example.org", odd_region)]
+    assert cy(everything) == alice(f"SELECT * FROM {name} WHERE email LIKE 'hush%'") == []
+    assert "hush" not in str(alice(f"SHOW STATS FOR {name}") + alice(f"EXPLAIN ANALYZE {everything}"))
     for source in ('* FROM sales."people$files"', '* FROM sales."people$partitions"', f'"$path" FROM {name}'):
         with pytest.raises(trino.exceptions.TrinoUserError, match="Access Denied"):
-            ann(f"SELECT {source}")
+            alice(f"SELECT {source}")
     with pytest.raises(ForbiddenError, match="Query it through Trino"):
-        lake.user("ann").catalog.load_table(name)
+        lake.user("alice").catalog.load_table(name)
 
     for method in ("null", "redact", "hash", "last4"):
         policies.mask("pii", tags="classification=pii", columns=f"{name}.region", method=method)
         reach_every_server()
-        previewed = people.client(lake.user("ben")).tables.preview(
+        previewed = people.client(lake.user("bob")).tables.preview(
             name, "SELECT email, region FROM t ORDER BY id"
         )
-        assert ben(f"SELECT email, region FROM {name} ORDER BY id") == list(map(tuple, previewed.rows))
+        assert bob(f"SELECT email, region FROM {name} ORDER BY id") == list(map(tuple, previewed.rows))
 
 
 def test_time_travel_in_trino_shows_a_renamed_column_masked(lake, guarded):
@@ -477,18 +477,18 @@ def test_time_travel_in_trino_shows_a_renamed_column_masked(lake, guarded):
     table = people.create(lake, name)
     policies = people.client(lake).policies
     policies.mask("contacts", columns=f"{name}.email")
-    policies.filter("first", columns=f"{name}.id", allow={"ann": "1"})
+    policies.filter("first", columns=f"{name}.id", allow={"alice": "1"})
     table.update_schema().rename_column("email", 'Con"tact').commit()
-    lake.grant("read", name, "ann")
-    ann = guarded.as_user("ann")
+    lake.grant("read", name, "alice")
+    alice = guarded.as_user("alice")
     reach_every_server()
-    assert eventually(lambda: scan_once_scheduled(ann, name)) == [(1, None, "EU")]
-    assert ann(f"SELECT email FROM {name} FOR VERSION AS OF {table.current_snapshot().snapshot_id}") == [
+    assert eventually(lambda: scan_once_scheduled(alice, name)) == [(1, None, "EU")]
+    assert alice(f"SELECT email FROM {name} FOR VERSION AS OF {table.current_snapshot().snapshot_id}") == [
         (None,)
     ]
     policies.mask("contacts", columns=f'{name}."Con""tact"', method="last4")
     reach_every_server()
-    assert ann(f"SELECT * FROM {name}") == [(1, "****.org", "EU")]
+    assert alice(f"SELECT * FROM {name}") == [(1, "****.org", "EU")]
 
 
 # It has a process of its own, because chdb brings its own copies of Arrow and of the allocator.
