@@ -463,6 +463,13 @@ def test_trino_shows_two_users_different_rows_and_masked_values(lake, guarded):
     with pytest.raises(ForbiddenError, match="Query it through Trino"):
         lake.user("alice").catalog.load_table(name)
 
+    policies.mask("ids", columns=f"{name}.id", exempt="bob")
+    reach_every_server()
+    bounds = [
+        next(row[-2:] for row in user(f"SHOW STATS FOR {name}") if row[0] == "id") for user in (olga, alice)
+    ]
+    assert bounds == [("1", "4"), (None, None)]
+
     for method in ("null", "redact", "hash", "last4"):
         policies.mask("pii", tags="classification=pii", columns=f"{name}.region", method=method)
         reach_every_server()
