@@ -236,6 +236,33 @@ def test_a_forbid_binds_an_administrator(serve):
     assert trino_allows(root, "root", [], "ExecuteProcedure", "orders")
 
 
+def test_a_share_gains_nothing_from_a_permit_and_is_no_way_around_a_forbid(serve):
+    root = serve(
+        """permit (principal, action == Action::"read", resource is Table);
+        forbid (principal == User::"bob", action == Action::"read", resource is Table);
+        forbid (principal is Share, action, resource is Table) when { resource.tags.contains("internal") };"""
+    )
+    for name in ("sales.orders", "sales.other"):
+        root.create(name)
+    root.grant("own", "warehouse:default", "bob")
+    credential = ok(root.manage("POST", "shares", {"name": "acme", "tables": ["sales.orders"]}))["credential"]
+    client_id, _, secret = credential.partition(":")
+    form = {"grant_type": "client_credentials", "client_id": client_id, "client_secret": secret}
+    token = ok(TestServer(root.url).http.post("/catalog/v1/oauth/tokens", data=form))["access_token"]
+    acme = TestServer(root.url, token=token)
+    ok(load(acme, "sales.orders"))
+    assert listed(acme, "sales") == ["orders"]
+    error(load(acme, "sales.other"), 404)
+
+    bob = root.member("bob")
+    assert "forbids it" in error(
+        bob.manage("POST", "shares", {"name": "mine", "tables": ["sales.orders"]}), 403
+    )
+    assert "forbids it" in error(bob.manage("POST", "shares/acme", {"rotate": True}), 403)
+    tag(root, "sales.orders", "internal")
+    error(load(acme, "sales.orders"), 404)
+
+
 def test_a_writer_cannot_tag_a_table_into_a_permit(serve):
     root = serve(OF_THE_GUIDE)
     root.create()

@@ -245,13 +245,13 @@ class CedarAccessControl(AccessControl):
         return [answers[target] for target in targets]
 
     def _question(self, cache: _Cache, principal: Principal, privilege: Privilege) -> _Question:
-        entity = cedar_entities.principal_entity(principal, self.authorizer.granted_ids(principal, "role"))
+        is_share = principal.shared is not None  # an outside party, whom a permit of everyone must not reach
+        roles = () if is_share else self.authorizer.granted_ids(principal, "role")
+        entity = cedar_entities.principal_entity(principal, roles)
         actions: dict[Effect, list[Privilege]] = {
             "forbid": cache.policies.in_scope("forbid", entity, FORBIDDEN_BY[privilege]),
-            "permit": cache.policies.in_scope("permit", entity, IMPLIED_BY[privilege]),
+            "permit": [] if is_share else cache.policies.in_scope("permit", entity, IMPLIED_BY[privilege]),
         }
-        if principal.shared is not None:  # a policy can take from a share, and never add to it
-            actions["permit"] = []
         return _Question(cache.policies, entity, actions)
 
     def _ask(self, question: _Question, targets: Sequence[Securable]) -> list[tuple[Match, ...]]:

@@ -16,7 +16,7 @@ from lakepact_common.names import fold_case, format_name
 
 def principal_entity(principal: Principal, roles: Iterable[str]) -> Json:
     kind, _, name = principal.subject.partition(":")
-    if kind not in principals.KINDS:
+    if kind not in (*principals.KINDS, "share"):
         kind = "user"
         name = principal.subject
     parents = [{"type": "Group", "id": group} for group in principal.groups]

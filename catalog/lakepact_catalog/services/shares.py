@@ -122,6 +122,8 @@ class ShareService:
         self, caller: Caller, warehouse_name: str, name: str, request: UpdateShareRequest
     ) -> ShareView:
         warehouse = self.resolver.owned_warehouse(caller, warehouse_name)
+        if request.rotate and not request.tables:
+            self._require_read(caller, warehouse, name)
         secret = secrets.token_urlsafe(32) if request.rotate else None
         new_ids = request.tables and self._table_ids(caller, warehouse, name.lower(), request.tables)
         expires = self._expiry(request.expires_in) if request.expires_in else None
@@ -147,6 +149,14 @@ class ShareService:
             shares.remove(transaction.connection, share)
             ended = replace(share, expires=min(share.expires, self.log.clock()))
             self._record(transaction, caller, warehouse, ended, "deleted")
+
+    def _require_read(self, caller: Caller, warehouse: Warehouse, name: str) -> None:
+        """A new credential reads the share's tables, which a Cedar policy may forbid an owner of the warehouse."""
+        with self.log.database.read() as connection:
+            share = shares.lookup(connection, name)
+            records = tables.by_ids(connection, share.table_ids, warehouse) if share else []
+        for record in records:
+            self.access.authorize_table(caller.principal, "read", warehouse, record.name, record, "")
 
     def _table_ids(self, caller: Caller, warehouse: Warehouse, name: str, names: list[str]) -> list[str]:
         records = [self.resolver.table(caller, warehouse, parse_identifier(text), "read") for text in names]
