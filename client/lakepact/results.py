@@ -901,6 +901,8 @@ class FolderChangeInfo:
     """The consumers that lose a promise, and have yet to approve."""
     deadline: datetime | None
     """When a change under notice takes effect."""
+    moved_from: str | None = None
+    """The other folder that has held the object until now."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,3 +23,15 @@ ingress:
   host: ""  # no Ingress is created without a host
   className: ""
   tlsSecret: ""
+
+# The operator applies Warehouse, DataContract, Signature, Subscription and Trigger resources.
+operator:
+  enabled: false
+  existingSecret: lakepact-operator  # its key LAKEPACT_CREDENTIAL holds the ID:SECRET of a Lakepact client
+  namespaces: []  # those that it serves; by default, the release's own
+  secretNames: []  # if set, the only Secrets that it may read there
+  intervalSeconds: 60
+  crds: true  # false if another release has installed the definitions
+  name: ""  # by default NAMESPACE.RELEASE; each operator of one server needs its own
+  url: ""  # by default, this release's Service
+  resources: {requests: {cpu: 100m, memory: 256Mi}, limits: {memory: 1Gi}}

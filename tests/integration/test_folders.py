@@ -485,3 +485,18 @@ def test_a_folder_saved_on_windows_is_the_same_folder(sqlite_server, folder, enc
         file.write_text(file.read_text(), encoding, newline="\r\n")
     plan = run(sqlite_server, "plan", folder, "--prune")
     assert (plan["folder"], len(plan["changes"]), actions(plan), plan["drift"]) == ("sales", 4, {}, [])
+
+
+def test_a_request_without_files_prunes_only_if_it_allows_that(applied, folder):
+    name = run(applied, "plan", folder)["folder"]
+    request = {"files": [], "folder": {"name": name}, "prune": True}
+    assert applied.manage("POST", "folders/apply", request).status_code == 400
+    changes = ok(applied.manage("POST", "folders/apply", request | {"allow_empty": True}))["changes"]
+    assert sorted(change["action"] for change in changes) == ["removed", "removed", "removed", "terminated"]
+
+
+def test_a_plan_names_the_folder_that_an_object_moves_from(applied, folder, tmp_path):
+    held = run(applied, "plan", folder)
+    assert {change["moved_from"] for change in held["changes"]} == {None}
+    (change,) = run(applied, "plan", write(tmp_path / "other", model=TRIGGER))["changes"]
+    assert change["moved_from"] == held["folder"]

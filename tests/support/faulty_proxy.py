@@ -8,9 +8,9 @@ from contextlib import suppress
 class FaultyProxy:
     """A request is chosen by some bytes in it. Each fault happens once."""
 
-    def __init__(self, target_port):
+    def __init__(self, target_port, port=0):
         self._target_port = target_port
-        self._listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self._listener = socket.create_server(("127.0.0.1", port), backlog=256)
         self._sockets = []
         self._faults = {}
         self.port = self._listener.getsockname()[1]

@@ -99,7 +99,7 @@ class OpenFga(Program):
 
 
 @contextmanager
-def kubernetes(certificates):
+def kubernetes(certificates, more_flags=""):
     """Yields an administrator's HTTP client, and the issuer's settings."""
     programs = TOOLS / "kubernetes/bin"
     needed((programs / "kube-apiserver").exists(), "Kubernetes", "kubernetes")
@@ -117,7 +117,7 @@ def kubernetes(certificates):
     flags = f"""etcd-servers={store} secure-port={api.port} bind-address=127.0.0.1 advertise-address=127.0.0.1
         endpoint-reconciler-type=none tls-cert-file={pem} tls-private-key-file={pem} token-auth-file=users.csv
         service-account-issuer=https://kubernetes.default.svc service-account-key-file=accounts.pem
-        service-account-signing-key-file=accounts.pem service-cluster-ip-range=10.0.0.0/24"""
+        service-account-signing-key-file=accounts.pem service-cluster-ip-range=10.0.0.0/24 {more_flags}"""
     api.command, url = (
         [programs / "kube-apiserver", *(f"--{each}" for each in flags.split())],
         f"https://127.0.0.1:{api.port}",

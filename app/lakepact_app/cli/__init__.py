@@ -21,6 +21,7 @@ from lakepact_app.cli import (
     governance,
     import_backup,
     maintenance,
+    operator,
     output,
     refusals,
     resources,
@@ -59,6 +60,7 @@ app.add_typer(import_backup.backups, name="backup")
 app.add_typer(governance.top_level)
 app.command("import")(import_backup.import_)
 app.command("export")(export.export)
+app.command("operator")(operator.operator)
 app.add_typer(access.top_level)
 app.add_typer(folders.top_level)
 

@@ -7,7 +7,7 @@ from typer.core import TyperGroup
 SECTIONS = {
     "Get started": ("serve", "demo", "import"),
     "Work with contracts": ("contract", "refusal", "impact", "notify-me"),
-    "Keep contracts as code": ("lint", "plan", "apply"),
+    "Keep contracts as code": ("lint", "plan", "apply", "operator"),
     "Manage tables": ("table", "search", "asset", "maintenance", "tag", "protect", "unprotect", "residency"),
     "React to changes": ("events", "subscription", "deliveries", "trigger", "run"),
     "Control access": (

@@ -1,9 +1,9 @@
 """The requests that send a folder, and the response that says what applying it does."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr
 from lakepact_contracts.diff import Difference
@@ -31,7 +31,7 @@ class FolderIdentity(RequestModel):
 
 
 class PlanFolderRequest(RequestModel):
-    files: list[FolderFile] = Field(min_length=1, max_length=MAX_OBJECTS)
+    files: list[FolderFile] = Field(max_length=MAX_OBJECTS)
     variables: dict[str, str] = {}
     """The value of each `${NAME}` in the Signatures, Subscriptions and Triggers."""
     folder: FolderIdentity | None = None
@@ -40,6 +40,14 @@ class PlanFolderRequest(RequestModel):
     """The namespace of the contracts' tables whose names have none."""
     prune: bool = False
     """Whether to end the objects that the folder used to hold."""
+    allow_empty: bool = False
+    """Whether `files` may be empty, so that a prune ends everything that the folder holds."""
+
+    @model_validator(mode="after")
+    def _require_files(self) -> Self:
+        if not (self.files or self.allow_empty):
+            raise ValueError("files must have at least 1 item, unless allow_empty is set")
+        return self
 
 
 class ApplyFolderRequest(PlanFolderRequest):
@@ -68,6 +76,8 @@ class FolderChange(ObjectView):
     """The consumers that lose a promise, and have yet to approve."""
     deadline: datetime | None = None
     """When a change under notice takes effect."""
+    moved_from: str | None = None
+    """The other folder that has held the object until now."""
 
 
 class Drift(ObjectView):

@@ -62,10 +62,11 @@ class Planning:
 
     def add_change(self, subject: Subject, action: Action, decided_on: object, **details: Any) -> None:
         key = object_key(subject)
-        self.changes[key] = FolderChange(**_view_fields(subject), action=action, **details)
+        other = self.other_folder(subject) if isinstance(subject, Declared) else None
+        self.changes[key] = FolderChange(**_view_fields(subject), action=action, moved_from=other, **details)
         if action != "unchanged":
             self.decided_on.append((key, action, decided_on))
-        if isinstance(subject, Declared) and (other := self.other_folder(subject)):
+        if other:
             message = f"{describe(subject.kind, subject.name)} moves here from the folder {other}."
             self.report("warning", subject, message)
 
