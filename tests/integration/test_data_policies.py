@@ -168,6 +168,13 @@ def test_a_policy_follows_renames_and_covers_earlier_names(root):
     assert trino_filters(root, "people") == ["\"area\" IN ('US')"]
 
 
+def test_a_classification_follows_a_rename_that_the_contract_does_not_know(root):
+    root.apply(PROMISED, NAME, status="draft")
+    root.policies.mask("pii", tags="classification=pii")
+    root.table.update_schema().rename_column("email", "contact").commit()
+    assert (is_refused(root.reader), column(root.reader, "contact")) == (True, [None] * 3)
+
+
 def test_a_dropped_column_keeps_the_files_closed_until_its_tag_is_removed(root):
     client(root).governance.add_tags(f"{NAME}.email", "pii")
     root.policies.mask("pii", tags="pii")

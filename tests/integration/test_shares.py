@@ -172,6 +172,20 @@ def test_a_share_gets_notice_and_learns_nothing_of_other_tables_or_signers(root,
     assert signers(root) == ["secret-rival"]
 
 
+def test_a_shares_signature_is_held_by_whoever_last_changed_the_share(root):
+    def holders():
+        return [item["holder"] for item in ok(root.manage("GET", "contracts/orders"))["signatures"]]
+
+    root.apply(PROMISED, NAME)
+    other = root.user("other")
+    root.grant("own", "warehouse:default", "client:other")
+    other.step("sign", consumer="share:acme", columns=["id"])
+    share(root)
+    assert holders() == ["client:admin"]
+    client(other).shares.update("acme")
+    assert holders() == ["client:other"]
+
+
 def test_a_policy_closes_a_share_unless_it_is_exempt(root):
     catalog = connect(share(root))
     client(root).policies.mask("m", columns=f"{NAME}.email")

@@ -23,16 +23,15 @@ def update(
     connection = transaction.connection
     now = clock()
     wanted = _contracts_on(transaction, warehouse, share.table_ids if now < share.expires else (), now)
-    signed = {
-        stored.id: stored
-        for stored in contracts.signed_by(connection, warehouse, share.subject)
-        if lifecycle.signature_of(lifecycle.as_of(stored.state, now), share.subject)
-    }
-    steps = [_sign(stored.state.contract.id, share) for key, stored in wanted.items() if key not in signed]
+    steps = [
+        _sign(stored.state.contract.id, share)
+        for stored in wanted.values()
+        if not _is_own(lifecycle.signature_of(lifecycle.as_of(stored.state, now), share.subject), share)
+    ]
     steps += [
         contract_steps.unsign(stored.state.contract.id, share.subject)
-        for key, stored in signed.items()
-        if key not in wanted
+        for stored in contracts.signed_by(connection, warehouse, share.subject)
+        if stored.id not in wanted
     ]
     for step in steps:
         contract_transitions.apply(transaction, caller, warehouse, step, clock)
@@ -49,6 +48,11 @@ def _contracts_on(
         for stored in contracts.governing(connection, warehouse, record.name)
         if lifecycle.as_of(stored.state, now).binding
     }
+
+
+def _is_own(signature: Signature | None, share: Share) -> bool:
+    """Anyone may have signed under the share's name before it existed."""
+    return signature is not None and signature.holder == share.holder and not signature.columns
 
 
 def _sign(contract_id: str, share: Share) -> Transition:

@@ -135,6 +135,7 @@ class ShareService:
                 digest=identities.digest(secret) if secret else old.digest,
                 table_ids=new_ids or old.table_ids,
                 expires=expires or old.expires,
+                holder=caller.principal.subject,
                 address=old.address if address is None else address,
             )
             if share != old:

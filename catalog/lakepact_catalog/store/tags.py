@@ -54,7 +54,10 @@ def is_name_key(key: str) -> bool:
 def of_contract(tagged: table.Table, promises: TablePromises | None) -> Iterator[Tag]:
     """Yields the tags that a contract puts on a table and its columns."""
     for path, tag in promises.tags if promises else ():
-        column = renames.find(tagged, path, promises) if promises and path else None
+        column = None
+        if promises and path:
+            # Under a draft or an override, the column may have been renamed or dropped.
+            column = renames.find(tagged, path, promises) or tagged.column_once_named(path)
         if column or not path:
             yield Tag(column_key(tagged, column) if column else "", tag[:MAX_LENGTH], by_contract=True)
 

@@ -148,6 +148,17 @@ class Table:
         """Returns the column with this id, or its last version if it has been dropped."""
         return self.columns.get(field_id) or self._former_columns.get(field_id)
 
+    def column_once_named(self, path: Identifier) -> Column | None:
+        """Returns the column that last had this name in any schema. A view's field ids are not stable, so it has none."""
+        schemas = [] if self.is_view else reversed(self.metadata["schemas"])
+        named = (
+            column
+            for schema in schemas
+            for column in columns(schema)
+            if fold_path(column.path) == fold_path(path)
+        )
+        return next(named, None)
+
     def schema_with(self, field_ids: Collection[int]) -> Json | None:
         """Returns the current schema if it has all of these columns, or else the newest one that does."""
         for schema in (self.schema, *reversed(self.metadata["schemas"])):
