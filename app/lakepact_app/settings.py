@@ -116,7 +116,8 @@ class Settings(BaseSettings):
     secret_key: SecretStr = Field(
         SecretStr(""),
         description="The key that encrypts stored secrets. Without it, a key is generated in the data "
-        "directory. To rotate it, set `new,old`: the first key encrypts, and both decrypt.",
+        "directory. Of several keys, separated by commas, the first encrypts and all decrypt, which allows a "
+        "[rotation](../guides/deploy.md#keep-the-secret-key).",
     )
     secrets_dir: Path = Field(
         Path("/run/secrets"), description="The only directory that `file:` secrets may be read from."

@@ -37,13 +37,17 @@ def test_grants_are_copied_there_and_back(provider, openfga, tmp_path):
     count = len(GRANTS) + 3  # root owns the server, the namespace and the table
 
     assert "no administrator" in run("built-in", "--prune").err
-    assert f"Would copy {count} grants" in run("openfga", "--dry-run").out
+    planned = run("openfga", "--dry-run").out
+    assert f"Would copy {count} grants" in planned
+    assert "user:root has own on table:sales.orders in warehouse default\n" in planned
+    assert "user:user1 has describe on warehouse:default\n" in planned
     assert ok(httpx.post(f"{store}/read", json={}))["tuples"] == []
     assert run("openfga").out == f"Copied {count} grants to openfga, which had 0 already.\n"
     assert run("openfga", "--json").json == {"copied": [], "present": count, "extra": [], "skipped": []}
 
     with identity.secured(tmp_path, provider, workers=False, openfga_url=store) as root:
         assert listing(root) == before
+        assert root.cli("access", "explain", "role:Käufer #1", "sales.orders", "--json").json["roles"] == []
         root.user("alice").load()
         root.user("bob").write()
         root.revoke("write", "sales.orders", "bob")

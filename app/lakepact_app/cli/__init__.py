@@ -187,7 +187,8 @@ def bootstrap(data: Data = None, as_json: AsJson = False) -> None:
 def doctor(data: Data = None, as_json: AsJson = False) -> None:
     """Check a server's settings and the services that it uses.
 
-    It checks the database, keys, authentication, storage, broker and workers. Run it in the server's environment.
+    It checks the database, keys, Vault, authentication, Cedar policies, storage, upstream catalogs, the broker, Spark
+    and the workers. Run it in the server's environment.
     """
     from dataclasses import asdict
 

@@ -159,7 +159,8 @@ class OpenFgaClient:
                 if "result" not in line:
                     raise UnavailableError("The authorizer could not decide, so access is denied")
                 ids.add(unquote(line["result"]["object"].partition(":")[2]))
-        return ids
+        # To OpenFGA, a role is a member of itself.
+        return {found for found in ids if f"{kind}:{found}" != principal.subject}
 
     def grants(self, targets: Sequence[Securable]) -> list[Grant]:
         return [grant for target in targets for grant in self._read(target)]

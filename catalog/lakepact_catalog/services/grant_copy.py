@@ -1,14 +1,16 @@
 """Copies grants between the built-in authorizer and OpenFGA."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from lakepact_catalog.auth.openfga import OpenFgaClient, TupleRejectedError
 from lakepact_catalog.auth.queued_authorizer import QueuedAuthorizer
 from lakepact_catalog.auth.sql_authorizer import SqlAuthorizer
 from lakepact_catalog.model.caller import SYSTEM_CALLER
-from lakepact_catalog.model.privileges import SERVER, Grant
-from lakepact_catalog.store import audit_log
+from lakepact_catalog.model.privileges import SERVER, Grant, Securable
+from lakepact_catalog.store import audit_log, containment
+from lakepact_common.db.engine import Database
 from lakepact_common.errors import BadRequestError, ConflictError
 from lakepact_events.outbox.log import EventLog
 
@@ -35,13 +37,14 @@ def copy_grants(
         source, destination = destination, source
     if prune and not any(grant.privilege == "own" and grant.target.key == SERVER.key for grant in source):
         raise ConflictError("The source has no administrator, so pruning would leave none. Check --to.")
-    missing = sorted(source - destination, key=_describe)
-    extra = sorted(destination - source, key=_describe)
+    describe = partial(_describe, _names(log.database))
+    missing = sorted(source - destination, key=describe)
+    extra = sorted(destination - source, key=describe)
     removed = extra if prune else []
     if to == "openfga":
         refusals = {grant: reason for grant in missing if (reason := _refusal(openfga, grant))}
         missing = [grant for grant in missing if grant not in refusals]
-        skipped = [f"{_describe(grant)}: {reason}" for grant, reason in refusals.items()]
+        skipped = [f"{describe(grant)}: {reason}" for grant, reason in refusals.items()]
     else:
         skipped = [f"{text}: The built-in authorizer has no such kind of grant" for text in sorted(foreign)]
 
@@ -58,7 +61,7 @@ def copy_grants(
             detail = f"{len(missing)} copied, {len(removed)} removed"
             audit_log.record(connection, SYSTEM_CALLER, log.clock(), "grants.copied", "", to, detail)
     return CopyResult(
-        list(map(_describe, missing)), len(source & destination), list(map(_describe, extra)), skipped
+        list(map(describe, missing)), len(source & destination), list(map(describe, extra)), skipped
     )
 
 
@@ -72,5 +75,16 @@ def _refusal(openfga: OpenFgaClient, grant: Grant) -> str:
     return ""
 
 
-def _describe(grant: Grant) -> str:
-    return f"{grant.subject} has {grant.privilege} on {grant.target.key}"
+def _names(database: Database) -> dict[str, str]:
+    """Returns the name of each warehouse, namespace and table, by its key."""
+    pages = containment.pages_within(database, SERVER, with_dropped=True)
+    return {target.key: _name(target) for page in pages for target in page}
+
+
+def _name(target: Securable) -> str:
+    warehouses = (item.name for item in target.ancestors() if item.kind == "warehouse" and item is not target)
+    return " in warehouse ".join([f"{target.kind}:{target.name}", *warehouses])
+
+
+def _describe(names: dict[str, str], grant: Grant) -> str:
+    return f"{grant.subject} has {grant.privilege} on {names.get(grant.target.key, grant.target.key)}"
