@@ -411,9 +411,8 @@ def guarded(lake, minio, certificates):
             "docs/guides/grant-access.md", "Let Trino ask Lakepact", lake, **replacements
         )
         access_control += f"opa.http-client.trust-store-path={certificates / 'ca.pem'}\n"
-        with Trino(
-            settings("Trino", lake, minio, **{"ID:SECRET": f"guarded:{secret}"}), access_control
-        ) as server:
+        catalog = settings("Trino", lake, minio, **{"ID:SECRET": f"guarded:{secret}"})
+        with Trino(f"{catalog}iceberg.metadata-cache.enabled=false\n", access_control) as server:
             yield server
 
 
@@ -477,6 +476,17 @@ def test_trino_shows_two_users_different_rows_and_masked_values(lake, guarded):
             name, "SELECT email, region FROM t ORDER BY id"
         )
         assert bob(f"SELECT email, region FROM {name} ORDER BY id") == list(map(tuple, previewed.rows))
+
+
+def test_trino_does_not_read_another_tables_file_through_a_table_of_ones_own(lake, guarded):
+    source = people.create(lake, "sales.source")
+    own = lake.catalog.create_table("sales.own", people.ROWS.schema)
+    with own.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
+        append.append_data_file(next(iter(source.scan().plan_files())).file)
+    lake.grant("own", "sales.own", "carol")
+    assert eventually(lambda: scan_once_scheduled(guarded.as_user("root"), "sales.source"))
+    with pytest.raises(trino.exceptions.TrinoQueryError, match=r"(?i)failed to|error opening"):
+        guarded.as_user("carol")("SELECT * FROM sales.own")
 
 
 def test_time_travel_in_trino_shows_a_renamed_column_masked(lake, guarded):

@@ -13,11 +13,13 @@ from pyiceberg.types import StringType
 from lakepact_app.console.context import PAGES
 from lakepact_app.console.pages.tables import _TAB_TITLES
 from lakepact_common.db import upgrades
+from lakepact_workers.handlers.indexing import stale
 from tests.support import people
 from tests.support.docs import follow_transcript
 from tests.support.lakes import ORDERS, TestServer, contract, error, ok
-from tests.support.orders import terms
+from tests.support.orders import caught_up, terms
 from tests.support.people import NAME, PROMISED, client
+from tests.support.services import eventually
 
 GUIDE = "docs/guides/masks-and-row-filters.md"
 QUARANTINE = f"{NAME}__quarantine"
@@ -45,6 +47,17 @@ def column(lake, name, table=NAME):
 def is_refused(lake, name=NAME):
     reply = lake.iceberg("GET", lake.path(name))
     return not reply.is_success and "Query it through Trino" in error(reply, 403)
+
+
+def indexed(root):
+    """Waits until the workers have stored the contracts' tags."""
+
+    def is_done():
+        with root.container.database.read() as connection:
+            return connection.execute(stale.select()).first() is None
+
+    caught_up(root)
+    eventually(is_done)
 
 
 def ask(root, route, action, query="policies=on"):
@@ -173,6 +186,64 @@ def test_a_classification_follows_a_rename_that_the_contract_does_not_know(root)
     root.policies.mask("pii", tags="classification=pii")
     root.table.update_schema().rename_column("email", "contact").commit()
     assert (is_refused(root.reader), column(root.reader, "contact")) == (True, [None] * 3)
+
+
+@pytest.mark.parametrize("change", ["ended", "column given up", "table renamed", "declassified"])
+def test_a_classification_lapses_only_when_it_is_taken_off_its_column(root, change):
+    name = NAME
+    root.apply(PROMISED, NAME)
+    root.policies.mask("pii", tags="classification=pii")
+    indexed(root)
+    if change == "ended":
+        root.step("terminate")
+    elif change == "column given up":
+        root.apply("- {name: id}", NAME, version="2.0.0")
+    elif change == "table renamed":
+        root.step("override", reason="A move.")
+        ok(root.rename(NAME, name := "hr.staff"))
+    else:
+        root.apply(PROMISED.replace(", classification: pii", ""), NAME, version="1.0.1")
+    indexed(root)
+    assert is_refused(root.reader, name) == (change != "declassified")
+    client(root).governance.remove_tags(f"{name}.email", "classification=pii")
+    assert not is_refused(root.reader, name)
+
+
+def test_a_rebuild_that_renames_a_classified_column_leaves_its_old_values_masked(root):
+    sla = terms(rebuildWindow="10min", onViolation="quarantine")
+    root.apply(PROMISED, NAME, sla=sla)
+    root.table.append(people.people((-1, "EU")))
+    root.policies.mask("pii", tags="classification=pii")
+    indexed(root)
+    renamed = "{name: mail, customProperties: [{property: renamedFrom, value: email}],"
+    root.apply(PROMISED.replace("{name: email,", renamed), NAME, version="2.0.0", sla=sla)
+    rows = people.ROWS.rename_columns(["id", "mail", "region"]).select(["id", "region", "mail"])
+    ok(root.rename(NAME, "hr.backup"))
+    root.catalog.create_table(NAME, rows.schema).append(rows)
+    indexed(root)
+    shown = [preview(root.reader, name) for name in (NAME, "hr.backup", QUARANTINE)]
+    assert (list(map(len, shown)), "hush" in str(shown)) == ([3, 3, 1], False)
+    assert shown[2][0][:3] == ["-1", None, "EU"]
+
+
+def test_a_table_that_leaves_a_tagged_namespace_stays_covered(root):
+    client(root).governance.add_tags("namespace:hr", "secret", "other")
+    root.policies.mask("all", tags="secret")
+    root.catalog.create_namespace("open")
+    root.grant("read", "namespace:open", "client:ann")
+    people.create(root, "hr.dropped")
+    root.catalog.drop_table("hr.dropped")
+    ok(root.rename(NAME, "open.moved"))
+    assert root.cli("table", "undrop", "hr.dropped", "--as", "open.recovered").status == 0
+    for name in ("open.moved", "open.recovered"):
+        assert (is_refused(root.reader, name), client(root).governance.tags(name)) == (True, ["secret"])
+
+
+def test_replacing_a_policy_keeps_the_columns_that_have_been_dropped(root):
+    root.policies.mask("m", columns=[f"{NAME}.email", f"{NAME}.id"])
+    root.table.update_schema().delete_column("email").commit()
+    assert root.policies.mask("m", columns=f"{NAME}.region").columns == [f"{NAME}.email", f"{NAME}.region"]
+    assert set(trino_masks(root, "people", "id", "email", "region")) == {"email", "region"}
 
 
 def test_a_dropped_column_keeps_the_files_closed_until_its_tag_is_removed(root):

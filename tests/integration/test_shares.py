@@ -195,6 +195,8 @@ def test_a_policy_closes_a_share_unless_it_is_exempt(root):
     assert "exempt share:new" in root.cli("share", "create", "new", "--table", NAME).err
     client(root).policies.mask("m", columns=f"{NAME}.email", exempt="share:Acme")
     assert catalog.load_table(NAME).scan().to_arrow() == people.ROWS
+    root.shares.delete("acme")
+    assert "exempt share:acme" in root.cli("share", "create", "acme", "--table", NAME).err
 
 
 def test_a_cedar_policy_can_take_from_a_share_and_never_adds_to_it(tmp_path):

@@ -20,7 +20,7 @@ def list_data_policies(context: Context, warehouse: str) -> DataPolicyList:
 @router.post("/data-policies")
 def set_data_policy(context: Context, warehouse: str, body: DataPolicyRequest) -> DataPolicyView:
     """Creates a mask or a row filter, or replaces the one of that name."""
-    return context.services.data_policies.set(context.caller, warehouse, body)
+    return context.services.data_policies.save(context.caller, warehouse, body)
 
 
 @router.delete("/data-policies/{policy}", status_code=204)

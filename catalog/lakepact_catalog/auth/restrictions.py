@@ -96,7 +96,8 @@ class Restrictions:
                 return [(policy, Coverage(whole=True)) for policy, _ in coverages]
             source_tags = self._tags(warehouse, source)
             history = ColumnHistory(self._tables.metadata_file(warehouse, source).table)
-            same_ids = table_ids.is_quarantine(record.id)
+            properties = self._tables.metadata_file(warehouse, record).table.properties
+            same_ids = properties.get(table_ids.SOURCE_UUID_PROPERTY) == source.uuid
             coverages = [
                 (policy, own | history.for_derived(Coverage.of(source_tags, policy.tag_keys), same_ids))
                 for policy, own in coverages
@@ -150,18 +151,19 @@ class Restrictions:
         return values | {principal.name} if policy.match_user else values
 
     def _tags(self, warehouse: Warehouse, record: TableRecord) -> list[tags.Tag]:
-        """A contract's tags are read from the contract, because the search index has them only a moment later."""
+        """A contract's tags are also read from the contract, because a worker stores them only a moment later."""
         securable = privileges.table(warehouse.securable, record.name, record.id)
         is_derived = table_ids.source_of(record.id) is not None
         keys = [securable.key] if is_derived else [ancestor.key for ancestor in securable.ancestors()]
         with self._database.read() as connection:
             stored = tags.by_securable(connection, keys)
             governing = [] if record.asset else contracts.governing(connection, warehouse, record.name)
-        found = [tag for own in stored.values() for tag in own if not tag.by_contract]
+        found = [tag for own in stored.values() for tag in own]
         for contract in governing:
             table = self._tables.metadata_file(warehouse, record).table
             for version in lifecycle.as_of(contract.state, self._clock()).contracts:
-                found += tags.of_contract(table, version.table(record.name))
+                if promises := version.table(record.name):
+                    found += tags.of_contract(table, promises)
         return found
 
     def _version_schemas(self, warehouse: Warehouse, record: TableRecord) -> list[Json]:

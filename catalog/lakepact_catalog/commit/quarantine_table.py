@@ -36,7 +36,6 @@ ADDED_FIELDS: list[Json] = [
     )
 ]
 
-_SOURCE_UUID = "lakepact.quarantine.source-uuid"
 _PROPERTIES = {
     "history.expire.max-snapshot-age-ms": str(DAY * 1000),
     "write.metadata.delete-after-commit.enabled": "true",
@@ -78,7 +77,7 @@ class Layout:
     @classmethod
     def of(cls, source: Table, existing: Table, metadata_location: str) -> "Layout | None":
         """Returns None if a rebuild or a replace has given one of the source's field ids another meaning."""
-        is_same_table = existing.properties.get(_SOURCE_UUID) == source.uuid
+        is_same_table = existing.properties.get(table_ids.SOURCE_UUID_PROPERTY) == source.uuid
         for column in source.columns.values():
             old = existing.column_ever(column.id)
             if old is None:
@@ -105,7 +104,7 @@ def _follow(source: Table, users_fields: list[Json]) -> list[Json]:
     return [
         {"action": "add-schema", "schema": {"type": "struct", "fields": fields + users_fields}},
         {"action": "set-current-schema", "schema-id": -1},
-        {"action": "set-properties", "updates": {_SOURCE_UUID: source.uuid}},
+        {"action": "set-properties", "updates": {table_ids.SOURCE_UUID_PROPERTY: source.uuid}},
     ]
 
 

@@ -13,6 +13,8 @@ from lakepact_common.names import Identifier
 Derivation = Literal["quarantine", "old"]
 
 SOURCE_LENGTH = 36  # any other id is a UUID
+# A quarantine has the field ids of the table whose UUID is in this property.
+SOURCE_UUID_PROPERTY = "lakepact.quarantine.source-uuid"
 _OLD_VERSION_NAME = re.compile(r"__old_([0-9a-f]{12})\Z")
 
 

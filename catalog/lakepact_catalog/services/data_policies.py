@@ -1,12 +1,14 @@
 """Sets, lists and explains a warehouse's column masks and row filters."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 from pydantic import Field, StringConstraints
 from sqlalchemy import Connection
 
 from lakepact_catalog.auth.access_control import AccessControl
+from lakepact_catalog.auth.policy_columns import ColumnHistory, Coverage
 from lakepact_catalog.auth.resolver import NameResolver
 from lakepact_catalog.auth.securables import ResolvedSecurable
 from lakepact_catalog.model import principals, privileges
@@ -19,16 +21,17 @@ from lakepact_catalog.model.data_policies import (
     Restriction,
     parse_value,
 )
-from lakepact_catalog.model.records import Warehouse
+from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.services import preconditions
 from lakepact_catalog.store import data_policies, tables, tags, warehouses
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.errors import BadRequestError, NotFoundError
+from lakepact_common.iterables import chunks
 from lakepact_common.models import LongStr, PlainName, RequestModel, ResponseModel, parse_identifier
 from lakepact_common.names import Identifier, fold_case, format_name
 from lakepact_events.outbox.log import EventLog, UnitOfWork
 from lakepact_events.types import PolicyData
-from lakepact_iceberg.metadata.table import Column
+from lakepact_iceberg.metadata.table import Column, Table
 
 MAX_POLICIES = 1000  # in one warehouse
 MAX_VALUES = 10_000  # in one row filter
@@ -58,7 +61,7 @@ class DataPolicyView(ResponseModel):
     kind: str
     tags: list[str]
     columns: list[str]
-    """The columns that it names, under their present names."""
+    """The columns that it names, under their present names. A dropped column is listed under its last."""
     method: str | None
     allow: dict[str, list[str]]
     match_user: bool
@@ -101,12 +104,13 @@ class DataPolicyService:
             policies = data_policies.list_all(connection, warehouse)
         return DataPolicyList(policies=[self._view(warehouse, policy) for policy in policies])
 
-    def set(self, caller: Caller, warehouse_name: str, request: DataPolicyRequest) -> DataPolicyView:
+    def save(self, caller: Caller, warehouse_name: str, request: DataPolicyRequest) -> DataPolicyView:
         """Creates the policy, or replaces the one of that name."""
         warehouse = self.resolver.owned_warehouse(caller, warehouse_name)
         policy = _parse(request)
         columns = [self._column(caller, warehouse, policy, name) for name in request.columns]
         named = {(resolved.target.key, key) for resolved, key in columns}
+        named |= self._dropped_columns(warehouse, policy)
         preconditions.require_enforceable(self.log.database, self.access, "A mask or a row filter")
         with self.log.transaction() as transaction:
             connection = transaction.connection
@@ -172,18 +176,34 @@ class DataPolicyService:
         resolved = ResolvedSecurable(securable, warehouse, found.record.name)
         return resolved, tags.column_key(found.table, found.column)
 
-    def _view(self, warehouse: Warehouse, policy: DataPolicy) -> DataPolicyView:
+    def _named_tables(
+        self, warehouse: Warehouse, policy: DataPolicy
+    ) -> Iterator[tuple[TableRecord, Table, set[str]]]:
+        """Yields each table in which the policy names columns, with those columns' keys."""
+        keys: dict[str, set[str]] = {}
         with self.log.database.read() as connection:
-            tagged = _tagged(connection, warehouse, policy)
-            records = tables.by_ids(connection, [target.partition(":")[2] for target, _ in tagged])
-        columns = []
-        for record in (record for record in records if not record.asset):
-            table = self.tables.metadata_file(warehouse, record).table
-            columns += [
-                format_name((*record.name, *column.path))
-                for column in table.columns.values()
-                if (f"table:{record.id}", tags.column_key(table, column)) in tagged
-            ]
+            for target, key in _tagged(connection, warehouse, policy):
+                keys.setdefault(target.partition(":")[2], set()).add(key)
+            records = [record for ids in chunks(keys) for record in tables.by_ids(connection, ids)]
+        for record in records:
+            if not record.asset:
+                yield record, self.tables.metadata_file(warehouse, record).table, keys[record.id]
+
+    def _dropped_columns(self, warehouse: Warehouse, policy: DataPolicy) -> set[tuple[str, str]]:
+        """A request cannot name these any more, and their values are still in the files."""
+        return {
+            (f"table:{record.id}", key)
+            for record, table, keys in self._named_tables(warehouse, policy)
+            for key in keys - {"", *(tags.column_key(table, column) for column in table.columns.values())}
+        }
+
+    def _view(self, warehouse: Warehouse, policy: DataPolicy) -> DataPolicyView:
+        columns = set()
+        for record, table, keys in self._named_tables(warehouse, policy):
+            covered = ColumnHistory(table).covered(Coverage(keys=frozenset(keys)))
+            columns |= {
+                format_name((*record.name, *table.columns.get(item.id, item).path)) for item in covered
+            }
         return DataPolicyView(
             name=policy.name,
             kind=policy.kind,
@@ -194,6 +214,15 @@ class DataPolicyService:
             match_user=policy.match_user,
             exempt=list(policy.exempt),
         )
+
+
+def end_exemptions(transaction: UnitOfWork, caller: Caller, warehouse: Warehouse, subject: str) -> None:
+    """Takes a subject off every policy's exemptions, before its name can be used again. The warehouse must be locked."""
+    for policy in data_policies.list_all(transaction.connection, warehouse):
+        if subject in policy.exempt:
+            changed = replace(policy, exempt=tuple(other for other in policy.exempt if other != subject))
+            data_policies.save(transaction.connection, warehouse, changed)
+            _emit(transaction, caller, warehouse, changed, is_set=True)
 
 
 def _parse(request: DataPolicyRequest) -> DataPolicy:

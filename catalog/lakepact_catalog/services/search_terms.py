@@ -6,6 +6,7 @@ from lakepact_catalog.model.records import TableRecord
 from lakepact_catalog.store import search_index, tags, view_graph
 from lakepact_catalog.store.search_index import IndexedTable
 from lakepact_common.names import Identifier, fold_case
+from lakepact_contracts import renames
 from lakepact_contracts.model import Contract
 from lakepact_iceberg.metadata.table import Table
 
@@ -13,7 +14,7 @@ MAX_KEY_LENGTH = 500
 
 
 def extract(record: TableRecord, table: Table, governing: Iterable[Contract]) -> IndexedTable:
-    indexed = IndexedTable(record, set(), set())
+    indexed = IndexedTable(record, set(), set(), set())
     for column in table.columns.values():
         indexed.terms.add(("column", fold_case(column.name)[:MAX_KEY_LENGTH]))
     if table.is_view:
@@ -21,7 +22,10 @@ def extract(record: TableRecord, table: Table, governing: Iterable[Contract]) ->
     for contract in governing:
         if contract.owner:
             indexed.terms.add(("owner", fold_case(contract.owner)[:MAX_KEY_LENGTH]))
-        indexed.tags.update(tags.of_contract(table, contract.table(record.name)))
+        if promises := contract.table(record.name):
+            indexed.tags.update(tags.of_contract(table, promises))
+            columns = (renames.find(table, promise.path, promises) for promise in promises.columns)
+            indexed.promised.update(["", *(tags.column_key(table, column) for column in columns if column)])
     return indexed
 
 

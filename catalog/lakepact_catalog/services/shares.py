@@ -16,6 +16,7 @@ from lakepact_catalog.model.principals import SHARE, Principal
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.services import preconditions, share_signatures
 from lakepact_catalog.services.contract_requests import check_address
+from lakepact_catalog.services.data_policies import end_exemptions
 from lakepact_catalog.store import identities, shares, tables, warehouses
 from lakepact_catalog.store.shares import Share
 from lakepact_common.console_urls import ConsoleUrls
@@ -150,6 +151,8 @@ class ShareService:
             shares.remove(transaction.connection, share)
             ended = replace(share, expires=min(share.expires, self.log.clock()))
             self._record(transaction, caller, warehouse, ended, "deleted")
+            end_exemptions(transaction, caller, warehouse, share.subject)
+        self.resolver.restrictions.clear_cache()
 
     def _require_read(self, caller: Caller, warehouse: Warehouse, name: str) -> None:
         """A new credential reads the share's tables, which a Cedar policy may forbid an owner of the warehouse."""

@@ -51,13 +51,11 @@ def is_name_key(key: str) -> bool:
     return key.startswith(_BY_NAME)
 
 
-def of_contract(tagged: table.Table, promises: TablePromises | None) -> Iterator[Tag]:
+def of_contract(tagged: table.Table, promises: TablePromises) -> Iterator[Tag]:
     """Yields the tags that a contract puts on a table and its columns."""
-    for path, tag in promises.tags if promises else ():
-        column = None
-        if promises and path:
-            # Under a draft or an override, the column may have been renamed or dropped.
-            column = renames.find(tagged, path, promises) or tagged.column_once_named(path)
+    for path, tag in promises.tags:
+        # Under a draft or an override, the column may have been renamed or dropped.
+        column = (renames.find(tagged, path, promises) or tagged.column_once_named(path)) if path else None
         if column or not path:
             yield Tag(column_key(tagged, column) if column else "", tag[:MAX_LENGTH], by_contract=True)
 
@@ -133,10 +131,10 @@ def follow_names(
         return
     kept = list(by_name(current, old, new))
     for tag in current:
-        if tag.column and not tag.by_contract and fold_case(tag.tag) in protecting:
+        if tag.column and fold_case(tag.tag) in protecting:
             column = old.column_ever(int(tag.column)) if tag.column.isdecimal() else None
             if column and not (column.id in old.columns and new.column(column.path)):
-                kept.append(replace(tag, column=name_key(column)))
+                kept.append(Tag(name_key(column), tag.tag))
             elif is_name_key(tag.column):
                 kept.append(tag)
     connection.execute(delete(tags).where(tags.c.target == target))
@@ -147,6 +145,28 @@ def set_by_contract(connection: Connection, target: str, new_tags: Collection[Ta
     connection.execute(delete(tags).where(tags.c.target == target, tags.c.by_contract))
     if new_tags:
         add(connection, target, new_tags)
+
+
+def keep_lapsing(
+    connection: Connection, target: str, current: Collection[Tag], promised: set[str], protecting: set[str]
+) -> None:
+    """Turns a contract's tag into an ordinary one if its column has left the contract, and a policy acts on it.
+
+    The table still has that column's values. `current` are the tags that contracts give now, and `promised` the keys of
+    the columns that they name. A tag that is taken off such a column is meant to go.
+    """
+    stored = by_securable(connection, [target]).get(target, []) if protecting else []
+    lapsing = [tag for tag in stored if tag.by_contract and tag not in current and tag.column not in promised]
+    if kept := [replace(tag, by_contract=False) for tag in lapsing if fold_case(tag.tag) in protecting]:
+        add(connection, target, kept)
+
+
+def keep_inherited(connection: Connection, before: Securable, after: Securable, protecting: set[str]) -> None:
+    """Gives a table that is moved those tags of the namespaces that it leaves which a policy acts on."""
+    left = {item.key for item in before.ancestors()} - {item.key for item in after.ancestors()}
+    inherited = (tag for own in by_securable(connection, left if protecting else ()).values() for tag in own)
+    if kept := [tag for tag in inherited if fold_case(tag.tag) in protecting]:
+        add(connection, after.key, kept)
 
 
 def delete_all(connection: Connection, target: Securable) -> None:

@@ -69,7 +69,7 @@ class SearchIndexer:
                     delete(stale).where(stale.c.entry_id == mark.entry_id, stale.c.event_id == mark.event_id)
                 )
             for table in indexed:
-                search_index.save(connection, table)
+                search_index.save(connection, warehouse, table)
             jobs.finish(connection, job, self.log.clock() if len(marks) == _TABLES_PER_RUN else None)
 
     def _extract(self, warehouse: Warehouse, record: TableRecord) -> IndexedTable:
