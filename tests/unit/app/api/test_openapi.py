@@ -24,4 +24,12 @@ def test_only_the_probes_login_and_trino_need_no_bearer_token():
     public = {
         operation["operationId"] for operation in management_operations() if operation.get("security") == []
     }
-    assert public == {"live", "health", "how_to_log_in", "trino_allow", "trino_batch"}
+    assert public == {
+        "live",
+        "health",
+        "how_to_log_in",
+        "trino_allow",
+        "trino_batch",
+        "trino_row_filters",
+        "trino_column_masks",
+    }
