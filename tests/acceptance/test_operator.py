@@ -441,6 +441,19 @@ def test_a_client_that_is_no_administrator_manages_all_but_warehouses(kubectl, l
         lake.grant("own", "server", "client:operator")
 
 
+def test_a_signature_that_the_operator_cannot_see_is_not_left_behind(kubectl, lake):
+    declare_signed_contract(kubectl, lake)
+    lake.create("other.table")
+    lake.grant("describe", "namespace:other", "client:operator")
+    lake.revoke("own", "server", "client:operator")
+    try:
+        kubectl.delete("Signature/finance", wait=False)
+        assert "may no longer see" in kubectl.wait("Signature/finance", "Refused")["message"]
+    finally:
+        lake.grant("own", "server", "client:operator")
+    eventually(lambda: stage_and_signers(lake) == ("active", []))
+
+
 def test_a_contract_that_binds_no_table_yet_can_be_deleted(kubectl, lake):
     declare_contract(kubectl, lake, name="draft", id="draft", status="draft")
     declare_contract(kubectl, lake, name="early", id="early", table="sales.absent")

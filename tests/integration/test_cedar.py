@@ -332,3 +332,30 @@ def test_the_doctor_says_that_policies_need_authentication(tmp_path):
             Settings.load(data=tmp_path / "data", cedar_policies=tmp_path, admins=admins)
         )
         assert expected in next(finding.detail for finding in findings if finding.check == "cedar")
+
+
+def test_a_quarantine_stays_forbidden_after_its_table_is_purged(serve):
+    root = serve(OF_THE_GUIDE)
+    root.grant("member", "role:privacy", "root")
+    table = orders.create(root, 1.0)
+    root.apply(orders.PROMISED, sla=orders.terms(onViolation="quarantine"))
+    table.append(orders.orders(-1.0))
+    tag(root, "sales.orders.note", "pii")
+    root.grant("read", "namespace:sales", "bob")
+    root.step("terminate")
+    root.catalog.drop_table(orders.NAME)
+    assert root.cli("table", "purge", orders.NAME, "--yes").status == 0
+    assert "pii-needs-clearance" in error(load(root.member("bob"), orders.QUARANTINE), 403)
+
+
+def test_a_forbidden_owner_manages_the_contract_only_with_a_grant_of_that_privilege(serve):
+    root = serve(OF_THE_GUIDE)
+    root.create()
+    root.apply()
+    root.grant("own", "sales.orders", "bob")
+    root.grant("member", "role:privacy", "root")
+    tag(root, "sales.orders", "pii")
+    bob = root.member("bob")
+    assert "pii-needs-clearance" in error(bob.manage("POST", "contracts/orders/terminate", {}), 403)
+    root.grant("manage-contracts", "namespace:sales", "bob")
+    assert bob.step("terminate")["status"] == "retired"

@@ -72,6 +72,9 @@ class FolderApplier:
             plan = self._send(target, "plan", request)
         except NotApplied:  # the warehouse is gone
             return
+        if target.contract and self._get(target, "contracts", target.contract) is None:
+            # A contract is never deleted, so this one is hidden, and pruning would pass over its signature.
+            raise NotApplied(Reason.REFUSED, f"The operator may no longer see contract {target.contract!r}.")
         if kind is not Kind.CONTRACT or any(change["action"] == "terminated" for change in plan["changes"]):
             self._send(target, "apply", request | {"if_plan": plan["id"]})
 

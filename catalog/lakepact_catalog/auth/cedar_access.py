@@ -241,8 +241,20 @@ class CedarAccessControl(AccessControl):
             question = self._question(cache, principal, privilege)
             for target, matches in zip(unknown, self._ask(question, unknown), strict=True):
                 hidden = self._hidden_in_system_table(cache, principal, privilege, target)
+                if privilege == "manage-contracts" and not matches:
+                    matches = self._lost_with_ownership(principal, target)
                 answers[target] = cache.put((principal, privilege, target), (*matches, *hidden), until)
         return [answers[target] for target in targets]
+
+    def _lost_with_ownership(self, principal: Principal, target: Securable) -> tuple[Match, ...]:
+        """An owner who is forbidden a table could otherwise edit its contract, and so remove the tag that forbids it."""
+        denial = _denial(self._matches(principal, "own", [target])[0])
+        if denial is None or any(
+            grant.privilege == "manage-contracts" and self._grants.is_member_of(principal, grant.subject)
+            for grant in self.authorizer.grants(list(target.ancestors()))
+        ):
+            return ()
+        return (denial,)
 
     def _question(self, cache: _Cache, principal: Principal, privilege: Privilege) -> _Question:
         is_share = principal.shared is not None  # an outside party, whom a permit of everyone must not reach

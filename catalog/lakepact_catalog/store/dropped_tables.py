@@ -126,6 +126,7 @@ def delete_traces(connection: Connection, table: Securable) -> None:
     table_history.delete_all(connection, table.id)
     usage.forget(connection, table.id)
     policies.delete_all(connection, table)
+    tags.hand_down(connection, table)
     tags.delete_all(connection, table)
 
 

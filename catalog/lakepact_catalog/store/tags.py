@@ -169,5 +169,13 @@ def keep_inherited(connection: Connection, before: Securable, after: Securable, 
         add(connection, after.key, kept)
 
 
+def hand_down(connection: Connection, source: Securable) -> None:
+    """Gives a table's tags to the quarantines and old versions that outlive it, since a policy may act on them."""
+    if own := by_securable(connection, [source.key]).get(source.key):
+        is_derived = (table_records.c.id > f"{source.id}.", table_records.c.id < f"{source.id}/")
+        for derived_id in connection.execute(select(table_records.c.id).where(*is_derived)).scalars().all():
+            add(connection, f"table:{derived_id}", (Tag(tag.column, tag.tag) for tag in own))
+
+
 def delete_all(connection: Connection, target: Securable) -> None:
     connection.execute(delete(tags).where(tags.c.target == target.key))
