@@ -194,7 +194,7 @@ class DataPolicyService:
         return {
             (f"table:{record.id}", key)
             for record, table, keys in self._named_tables(warehouse, policy)
-            for key in keys - {"", *(tags.column_key(table, column) for column in table.columns.values())}
+            for key in tags.dropped_columns(table, keys)
         }
 
     def _view(self, warehouse: Warehouse, policy: DataPolicy) -> DataPolicyView:

@@ -164,7 +164,7 @@ class GovernanceService:
         if record is None:
             return set()
         table = self.resolver.tables.metadata_file(warehouse, record).table
-        return tagged - {tags.column_key(table, column) for column in table.columns.values()}
+        return tags.dropped_columns(table, tagged)
 
     def _resolve_taggable(
         self, caller: Caller, warehouse_name: str, on: str, privilege: Privilege

@@ -40,6 +40,6 @@ def save(connection: Connection, warehouse: Warehouse, policy: DataPolicy) -> No
     put(connection, data_policies, warehouse_id=warehouse.id, key=fold_case(policy.name), document=document)
 
 
-def remove(connection: Connection, warehouse: Warehouse, name: str) -> bool:
+def remove(connection: Connection, warehouse: Warehouse, name: str) -> None:
     has_name = (data_policies.c.warehouse_id == warehouse.id, data_policies.c.key == fold_case(name))
-    return bool(connection.execute(delete(data_policies).where(*has_name)).rowcount)
+    connection.execute(delete(data_policies).where(*has_name))

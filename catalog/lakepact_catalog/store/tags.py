@@ -43,6 +43,11 @@ def column_key(table: table.Table, column: table.Column) -> str:
     return name_key(column) if table.is_view else str(column.id)
 
 
+def dropped_columns(table: table.Table, keys: set[str]) -> set[str]:
+    """Returns those of the column keys that name no column of the table any more."""
+    return keys - {"", *(column_key(table, column) for column in table.columns.values())}
+
+
 def name_key(column: table.Column) -> str:
     return f"{_BY_NAME}{fold_case(column.name)}"[:500]
 
