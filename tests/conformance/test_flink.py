@@ -59,7 +59,7 @@ class Flink(Streamer):
         self.command = [*SMALL_JVM, *opens, f"-Djava.io.tmpdir={self.folder}", "-cp", jars, "RunSql"]
 
     def ready(self):
-        return super().ready() and self._get("jobs").get("jobs")
+        return self._get("jobs").get("jobs")
 
     def _get(self, path):
         return httpx.get(f"http://127.0.0.1:{self.port}/{path}", timeout=60).json()

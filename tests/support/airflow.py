@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import httpx
 
-from tests.support.services import TOOLS, Program, eventually, needed
+from tests.support.services import TOOLS, Program, needed
 
 USERNAME = "lakepact"
 PASSWORD = "an airflow password"
@@ -50,15 +50,12 @@ class Airflow(Program):
         assert self._launch("dags", "reserialize").wait() == 0, self.log[-3000:]
         api = self._launch("api-server")
         self._launch("scheduler", "--skip-serve-logs")
-        eventually(lambda: api.poll() is not None or self.ready(), 180, "Airflow")
-        assert api.poll() is None, self.log[-3000:]
+        self.wait_until_ready(api)
         return self
 
     def ready(self):
-        with suppress(httpx.HTTPError):
-            health = httpx.get(f"{self.url}/api/v2/monitor/health").json()
-            return health["scheduler"]["status"] == "healthy"
-        return False
+        health = httpx.get(f"{self.url}/api/v2/monitor/health").json()
+        return health["scheduler"]["status"] == "healthy"
 
     def kill(self):
         for part in self._parts:

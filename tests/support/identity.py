@@ -92,7 +92,7 @@ class OpenFga(Program):
         self.command = [program, "run", *addresses, "--playground-enabled=false", "--metrics-enabled=false"]
 
     def ready(self):
-        return super().ready() and httpx.get(f"{self.url}/healthz").is_success
+        return httpx.get(f"{self.url}/healthz").is_success
 
     def store(self):
         return f"{self.url}/stores/{lakes.ok(httpx.post(f'{self.url}/stores', json={'name': 'test'}))['id']}"
@@ -124,14 +124,11 @@ def kubernetes(certificates, more_flags=""):
     )
     trust = httpx.create_ssl_context()
     trust.load_verify_locations(certificates / "ca.pem")
-    with (
-        etcd,
-        api,
-        httpx.Client(
-            base_url=url, verify=trust, headers={"authorization": "Bearer admin-token"}, timeout=30
-        ) as admin,
-    ):
-        lakes.eventually(lambda: admin.get("/api/v1/namespaces/default").is_success, 90)
+    admin = httpx.Client(
+        base_url=url, verify=trust, headers={"authorization": "Bearer admin-token"}, timeout=30
+    )
+    api.ready = lambda: admin.get("/api/v1/namespaces/default").is_success
+    with admin, etcd, api:
         files = {"ca_file": str(certificates / "ca.pem"), "token_file": str(api.folder / "token")}
         yield admin, {"kind": "kubernetes", "url": url, "audience": "lakepact", "prefix": "k8s", **files}
 

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from email.utils import formatdate
 from pathlib import Path
 
@@ -100,9 +101,19 @@ class Program:
                 stderr=log,
                 user=self.user,
             )
-        eventually(lambda: self.process.poll() is not None or self.ready(), 180, self.command[0])
-        assert self.process.poll() is None, self.log[-3000:]
+        self.wait_until_ready(self.process)
         return self
+
+    def wait_until_ready(self, process):
+        """A request that fails means "not yet". MinIO, for one, listens on its port as a trial and closes it again."""
+
+        def ready_or_ended():
+            with suppress(httpx.TransportError):
+                return process.poll() is not None or self.ready()
+            return False
+
+        eventually(ready_or_ended, 180, process.args[0])
+        assert process.poll() is None, self.log[-3000:]
 
     def ready(self):
         return accepts(self.port)
@@ -335,7 +346,7 @@ class Minio(Program):
         self.options = {"s3.endpoint": self.url, "s3.region": "us-east-1", **self.keys}
 
     def ready(self):
-        return super().ready() and httpx.get(f"{self.url}/minio/health/cluster").is_success
+        return httpx.get(f"{self.url}/minio/health/cluster").is_success
 
 
 class Vault(Program):
