@@ -372,7 +372,7 @@ class Container:
             triggers.JOB_KIND: self.triggers.evaluate,
             pin_expiry.JOB_KIND: PinExpiry(log, self.runs).run,
             share_notices.JOB_KIND: self.share_notifier.update_signatures,
-            indexing.JOB_KIND: SearchIndexer(log, self.tables).index_stale_tables,
+            indexing.JOB_KIND: SearchIndexer(log, self.access, self.tables).index_stale_tables,
             system_tables.JOB_KIND: self.system_tables.run_scheduled,
             tasks.JOB_KIND: self.maintenance.run_requested,
             scheduler.POLICY_JOB_KIND: policy_scheduler.run_policy,

@@ -13,7 +13,7 @@ from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.store import containment
 from lakepact_common.errors import ConfigurationError
 from tests.integration.test_every_route import served_routes
-from tests.support import identity, orders
+from tests.support import identity, orders, people
 from tests.support.lakes import TestServer, error, ok
 from tests.support.services import ROOT, eventually
 from tests.support.workers import run_workers
@@ -359,3 +359,70 @@ def test_a_forbidden_owner_manages_the_contract_only_with_a_grant_of_that_privil
     assert "pii-needs-clearance" in error(bob.manage("POST", "contracts/orders/terminate", {}), 403)
     root.grant("manage-contracts", "namespace:sales", "bob")
     assert bob.step("terminate")["status"] == "retired"
+
+
+CLASSIFIED = """
+@id("pii") forbid (principal == User::"bob", action == Action::"read", resource is Table)
+when { resource.columnTags.contains("classification=pii") || resource.tags.contains("secret") };
+@id("open") permit (principal, action == Action::"read", resource is Table)
+when { resource.tags.contains("public") };
+"""
+
+
+def test_a_classification_forbids_before_any_worker_has_seen_it(serve, database_url):
+    root = serve(CLASSIFIED, database_url=database_url)
+    root.apply(people.PROMISED, people.NAME)
+    people.create(root)
+    root.create("hr.offices")
+    root.grant("read", "namespace:hr", "bob")
+    bob = root.member("bob")
+    assert "data.cedar#pii forbids it" in error(load(bob, people.NAME), 403)
+    ok(load(bob, "hr.offices"))
+
+
+@pytest.mark.parametrize("change", ["ended", "column given up", "table renamed", "declassified"])
+def test_a_forbid_lapses_only_when_the_classification_is_taken_off_its_column(serve, change):
+    root, name = serve(CLASSIFIED), people.NAME
+    people.create(root)
+    root.apply(people.PROMISED, name)
+    root.grant("read", "namespace:hr", "bob")
+    run_workers(root)
+    if change == "ended":
+        root.step("terminate")
+    elif change == "column given up":
+        root.apply("- {name: id}", name, version="2.0.0")
+    elif change == "table renamed":
+        root.step("override", reason="A move.")
+        ok(root.rename(people.NAME, name := "hr.staff"))
+    else:
+        root.apply(people.PROMISED.replace(", classification: pii", ""), name, version="1.0.1")
+    run_workers(root)
+    bob = root.member("bob")
+    assert load(bob, name).status_code == (200 if change == "declassified" else 403)
+    ok(root.manage("POST", "tags", {"on": f"{name}.email", "remove": ["classification=pii"]}))
+    ok(load(bob, name))
+
+
+def test_a_moved_table_keeps_the_tags_that_forbid_and_loses_those_that_permit(serve):
+    root = serve(CLASSIFIED)
+    root.create("hr.pay")
+    root.catalog.create_namespace("open")
+    tag(root, "namespace:hr", "secret", "public")
+    root.grant("read", "namespace:open", "bob")
+    ok(load(root.member("erin"), "hr.pay"))
+    ok(root.rename("hr.pay", "open.pay"))
+    assert ok(root.manage("GET", "tags", params={"on": "open.pay"}))["tags"] == ["secret"]
+    error(load(root.member("bob"), "open.pay"), 403)
+    error(load(root.member("erin"), "open.pay"), 404)
+
+
+def test_a_rebuild_without_the_forbidden_column_leaves_the_old_version_forbidden(serve):
+    root = serve(CLASSIFIED)
+    people.create(root)
+    root.apply("- {name: id}", people.NAME, sla=orders.terms(rebuildWindow="10min"))
+    tag(root, f"{people.NAME}.email", "classification=pii")
+    root.grant("read", "namespace:hr", "bob")
+    rows = people.ROWS.select(["id"])
+    ok(root.rename(people.NAME, "hr.backup"))
+    root.catalog.create_table(people.NAME, rows.schema).append(rows)
+    assert "data.cedar#pii forbids it" in error(load(root.member("bob"), "hr.backup"), 403)

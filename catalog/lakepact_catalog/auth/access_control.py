@@ -39,6 +39,11 @@ class AccessControl:
         self.auth_enabled = identities.AuthMode(log.database)
         self._allowed_until: dict[tuple[Principal, str, str, str], float] = {}
 
+    @property
+    def denying_tags(self) -> frozenset[str]:
+        """The keys of the tags because of which a policy may deny something."""
+        return frozenset()
+
     def last_known_principal(self, subject: str) -> Principal:
         """Returns the principal for background work on a subject's behalf.
 

@@ -30,9 +30,8 @@ from lakepact_common.names import Identifier
 from lakepact_events.outbox.log import EventLog
 
 AUDIT_SECONDS = 300  # one record stands for the repeats of a permitted request within this time
-REACH_SECONDS = (
-    30  # how long a container stays visible for something permitted inside it, which takes a search
-)
+# How long a container stays visible for something permitted inside it, which takes a search.
+REACH_SECONDS = 30
 _MAX_CACHED = 50_000
 
 # For each privilege, the actions whose `forbid` takes it away. A writer's credentials can read the files, and an
@@ -100,12 +99,15 @@ class CedarAccessControl(AccessControl):
         self._lock = threading.Lock()
         self._audited: TTLCache[Hashable, bool] = TTLCache(_MAX_CACHED, AUDIT_SECONDS, time.monotonic)
 
+    @property
+    def denying_tags(self) -> frozenset[str]:
+        return self._cache.policies.denying_tags
+
     def refresh(self) -> None:
         """Takes up changed files. If they are invalid, this raises, and the present policies stay in force."""
         texts = cedar_policies.read_files(self._folder)
-        is_settled = (
-            texts == self._last_read
-        )  # a file that is still being written may be valid, and lack a forbid
+        # A file that is still being written may be valid, and lack a forbid.
+        is_settled = texts == self._last_read
         self._last_read = texts
         if is_settled and texts != self._cache.policies.texts:
             policies = CedarPolicies(self._folder, texts)
@@ -270,7 +272,9 @@ class CedarAccessControl(AccessControl):
         if not any(question.actions.values()):
             return [()] * len(targets)
         with self._database.read() as connection:
-            entities = cedar_entities.resource_entities(connection, targets)
+            entities = cedar_entities.resource_entities(
+                connection, targets, question.policies.denying_tags, self._clock()
+            )
         return list(map(question.matches, targets, entities))
 
     def _ask_within(

@@ -1,6 +1,6 @@
 """Describes principals and securables as the entities of `lakepact.cedarschema`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from sqlalchemy import Connection
@@ -8,10 +8,11 @@ from sqlalchemy import Connection
 from lakepact_catalog.model import principals, privileges, table_ids
 from lakepact_catalog.model.principals import Principal
 from lakepact_catalog.model.privileges import Securable
-from lakepact_catalog.store import dropped_tables, tables, tags
+from lakepact_catalog.store import contracts, dropped_tables, tables, tags
 from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
-from lakepact_common.names import fold_case, format_name
+from lakepact_common.names import Identifier, fold_case, format_name
+from lakepact_contracts import lifecycle
 
 
 def principal_entity(principal: Principal, roles: Iterable[str]) -> Json:
@@ -24,27 +25,48 @@ def principal_entity(principal: Principal, roles: Iterable[str]) -> Json:
     return {"uid": {"type": kind.title(), "id": name}, "attrs": {"name": name}, "parents": parents}
 
 
-def resource_entities(connection: Connection, targets: Sequence[Securable]) -> list[list[Json]]:
+def resource_entities(
+    connection: Connection, targets: Sequence[Securable], denying_tags: frozenset[str], now: float
+) -> list[list[Json]]:
     """Returns, for each target, every entity that it is judged as.
 
     A table may be asked about under a name that it no longer has, or as its quarantine or an old version. It is then
     also judged as the table itself, under its present name.
     """
-    aliases = _with_present_names(connection, targets)
+    wanted = set(map(_source_id, targets)) - {""}
+    live = {record.id: record.name for ids in chunks(wanted) for record in tables.by_ids(connection, ids)}
+    aliases = _with_present_names(connection, targets, live)
     keys = {ancestor.key for group in aliases for alias in group for ancestor in alias.ancestors()}
     tagged = tags.by_securable(connection, keys)
+    if denying_tags:  # a worker stores a contract's tags later, and a denial cannot wait for that
+        for table_id, tag in _contract_tags(connection, live, now):
+            if fold_case(tag.tag) in denying_tags:
+                tagged.setdefault(f"table:{table_id}", []).append(tag)
     return [[_entity(alias, tagged) for alias in group] for group in aliases]
 
 
-def _with_present_names(connection: Connection, targets: Sequence[Securable]) -> list[list[Securable]]:
-    sources = [
-        table_ids.source_of(target.id) or target.id if target.kind == "table" else "" for target in targets
-    ]
-    wanted = set(sources) - {""}
-    live = {record.id: record.name for ids in chunks(wanted) for record in tables.by_ids(connection, ids)}
+def _source_id(target: Securable) -> str:
+    return table_ids.source_of(target.id) or target.id if target.kind == "table" else ""
+
+
+def _contract_tags(
+    connection: Connection, names: Mapping[str, Identifier], now: float
+) -> Iterator[tuple[str, tags.Tag]]:
+    """Yields each tag with its table's id. A policy cannot ask which column has a tag, so no metadata is read."""
+    for table_id, governing in contracts.governing_each(connection, names).items():
+        for stored in governing:
+            for version in lifecycle.as_of(stored.state, now).contracts:
+                if promises := version.table(names[table_id]):
+                    yield from ((table_id, tags.Tag(format_name(path), tag)) for path, tag in promises.tags)
+
+
+def _with_present_names(
+    connection: Connection, targets: Sequence[Securable], live: Mapping[str, Identifier]
+) -> list[list[Securable]]:
+    sources = list(map(_source_id, targets))
     dropped = {
         table.record.id: table.record.name
-        for ids in chunks(wanted - live.keys())
+        for ids in chunks(set(sources) - {"", *live})
         for table in dropped_tables.by_ids(connection, ids)
     }
     groups = []

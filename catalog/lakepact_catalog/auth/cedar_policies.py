@@ -10,11 +10,11 @@ from typing import Any, Literal, NoReturn
 
 import orjson
 
+from lakepact_catalog.auth import cedar_analysis
 from lakepact_catalog.model.privileges import SERVER, Privilege
 from lakepact_common.errors import ConfigurationError
 from lakepact_common.extras import require_extra
 from lakepact_common.json_types import Json
-from lakepact_common.names import fold_case
 
 Effect = Literal["permit", "forbid"]
 
@@ -23,13 +23,6 @@ _SERVER_ENTITY = {
     "uid": {"type": "Server", "id": SERVER.id},
     "attrs": {"name": "", "tags": [], "columnTags": []},
     "parents": [],
-}
-_ID_FORMS = {
-    "Server": (SERVER.id, SERVER.id),
-    "Project": ("[^/]+", "default"),
-    "Warehouse": ("[^/]+", "default"),
-    "Namespace": ("[^/]*/.+", "default/sales"),
-    "Table": (r"[^/]*/.+\..+", "default/sales.orders"),
 }
 
 
@@ -91,6 +84,9 @@ class CedarPolicies:
                 key = f"p{len(policies)}"
                 policies[key] = policy
                 self._labels[key] = f"{name}#{label}"
+        self.denying_tags = frozenset(
+            tag for policy in policies.values() for tag in cedar_analysis.denying_tags(policy)
+        )
         # The effects are evaluated apart, because a privilege is permitted and forbidden through different actions.
         self._sets = {}
         self._scopes = {}
@@ -169,7 +165,7 @@ class CedarPolicies:
                 for problem in problems
                 if problem.policy_id in (key, "")
             ]
-            if causes := causes or list(_never_matching(policy)):
+            if causes := causes or list(cedar_analysis.never_matching(policy)):
                 raise ConfigurationError(f"{file}, policy {label}: {'; '.join(dict.fromkeys(causes))}")
             yield label, policy
 
@@ -179,45 +175,6 @@ def _policy_set(policies: Mapping[str, Json]) -> Any:
 
     document = {"staticPolicies": policies, "templates": {}, "templateLinks": []}
     return cedarpy.PolicySet.from_json_str(orjson.dumps(document).decode())
-
-
-def _never_matching(policy: Json) -> Iterator[str]:
-    """Finds the ids and tags that no resource can have. The schema allows them, and a `forbid` would do nothing."""
-    for node in _nodes(policy):
-        if (kind := node.get("type")) in tuple(_ID_FORMS) and isinstance(name := node.get("id"), str):
-            pattern, example = _ID_FORMS[kind]
-            if not re.fullmatch(pattern, name):
-                yield f'{kind}::"{name}" should look like {kind}::"{example}"'
-            elif name != fold_case(name):
-                yield f'{kind}::"{name}" should be {kind}::"{fold_case(name)}": the ids of resources are in lower case'
-        operands = [node.get("left"), node.get("right")]
-        if any(map(_is_resource_text, operands)):
-            texts = [text for operand in operands for text in _literals(operand)]
-            texts.append("".join(part["Literal"] for part in node.get("pattern", ()) if part != "Wildcard"))
-            for text in texts:
-                if text != fold_case(text):
-                    yield f'"{text}" should be "{fold_case(text)}": the names and tags of resources are in lower case'
-
-
-def _is_resource_text(expression: Any) -> bool:
-    access = expression.get(".", {}) if isinstance(expression, dict) else {}
-    return access.get("left") == {"Var": "resource"}
-
-
-def _literals(expression: Any) -> Iterator[str]:
-    if isinstance(expression, dict):
-        if isinstance(expression.get("Value"), str):
-            yield expression["Value"]
-        for item in expression.get("Set", ()):
-            yield from _literals(item)
-
-
-def _nodes(value: Any) -> Iterator[Json]:
-    if isinstance(value, dict):
-        yield value
-        value = [child for key, child in value.items() if key != "annotations"]
-    for child in value if isinstance(value, list) else ():
-        yield from _nodes(child)
 
 
 def _unreadable(error: OSError) -> NoReturn:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from uuid import UUID, uuid4
 
+from sqlalchemy import Connection
+
 from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.auth.version_access import authorize_version
 from lakepact_catalog.commit.turns import Turn
@@ -12,6 +14,7 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.model.records import Namespace, TableKind, TableRecord, Warehouse
 from lakepact_catalog.store import namespaces, table_versions
+from lakepact_catalog.store.protecting_tags import TagKeeper
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.db.engine import Database
 from lakepact_common.errors import AlreadyExistsError
@@ -66,6 +69,9 @@ class CommitContext:
 
     def metadata_file(self, record: TableRecord) -> MetadataFile:
         return self.tables.metadata_file(self.warehouse, record)
+
+    def tag_keeper(self, connection: Connection) -> TagKeeper:
+        return TagKeeper(connection, self.warehouse, self.access.denying_tags)
 
     def parent_namespace(self, name: Identifier) -> Namespace:
         """Returns the namespace of a new name, if the caller may create tables in it."""

@@ -27,12 +27,10 @@ from lakepact_catalog.model import identifiers, privileges, table_ids
 from lakepact_catalog.model.records import DroppedTable, TableRecord, Warehouse
 from lakepact_catalog.store import (
     check_results,
-    data_policies,
     dropped_tables,
     policies,
     reservations,
     tables,
-    tags,
     unverified,
 )
 from lakepact_common.errors import (
@@ -42,7 +40,6 @@ from lakepact_common.errors import (
     OutcomeUnknownError,
 )
 from lakepact_common.json_types import Json
-from lakepact_common.names import Identifier
 from lakepact_iceberg.io import locations
 from lakepact_iceberg.metadata.builder import bool_property
 from lakepact_iceberg.metadata.metadata_file import MetadataFile
@@ -78,10 +75,10 @@ class NativeBackend:
             case PendingCreate() | PendingAssetCreate():
                 _add(connection, context, result.record, is_undrop=change.undrop_of is not None)
                 if change.undrop_of:
-                    _keep_masks(connection, context.warehouse, change.undrop_of, change.name)
+                    context.tag_keeper(connection).after_move(change.undrop_of, change.name)
             case PendingRename():
                 tables.rename(connection, context.warehouse, change.record, change.new_name)
-                _keep_masks(connection, context.warehouse, change.record, change.new_name)
+                context.tag_keeper(connection).after_move(change.record, change.new_name)
                 unverified.forget(connection, change.table_id)  # the old name's contracts no longer apply
                 if identifiers.key(change.new_name) != identifiers.key(change.name):
                     check_results.forget(connection, change.table_id, context.now)
@@ -129,15 +126,6 @@ def check_policies(connection: Connection, warehouse: Warehouse, change: Pending
             policies.check_residency(connection, warehouse, renamed)
         case PendingDrop(absorbed_by=None):
             policies.check_unprotected(connection, securable)
-
-
-def _keep_masks(
-    connection: Connection, warehouse: Warehouse, record: TableRecord, new_name: Identifier
-) -> None:
-    before, after = (
-        privileges.table(warehouse.securable, name, record.id) for name in (record.name, new_name)
-    )
-    tags.keep_inherited(connection, before, after, data_policies.tag_keys(connection, warehouse))
 
 
 def result_of(context: CommitContext, change: PendingChange) -> CommitResult:

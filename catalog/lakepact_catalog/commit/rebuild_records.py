@@ -10,13 +10,11 @@ from lakepact_catalog.commit.pending import PendingRebuild, PendingReplace
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.records import DroppedTable, TableRecord
 from lakepact_catalog.store import (
-    data_policies,
     dropped_tables,
     pins,
     policies,
     reservations,
     tables,
-    tags,
     unverified,
 )
 from lakepact_iceberg.io import locations
@@ -50,12 +48,15 @@ def replace_table(
     tables.set_rebuild(connection, replace(record, version=new.version), None)
     unverified.forget(connection, record.id)
     reservations.release(connection, location_checks.staging_id(context.caller, record.name))
-    unshared = [old for old in rebuild.old_locations if not _overlaps(old, change.new_locations)]
+    unshared = [
+        old
+        for old in rebuild.old_locations
+        if not any(locations.overlap(old, new) for new in change.new_locations)
+    ]
     reservations.transfer(connection, record.id, change.old_id, unshared)
     if change.before:
         pins.move(connection, context.warehouse, change.before.metadata["refs"], record.id, change.old_id)
-        protecting = data_policies.tag_keys(connection, context.warehouse)
-        tags.follow_names(connection, f"table:{record.id}", change.before, change.after, protecting)
+        context.tag_keeper(connection).follow_rebuild(f"table:{record.id}", change.before, change.after)
     if not change.keeps_old:
         # Files in a location that the new table uses too are left to the removal of orphans.
         purge = rebuild.purge and len(unshared) == len(rebuild.old_locations)
@@ -74,10 +75,3 @@ def absorb(connection: Connection, context: CommitContext, record: TableRecord, 
     reservations.transfer(connection, record.id, into.id, reservations.held_by(connection, record.id))
     dropped_tables.delete_traces(connection, securable)
     context.access.authorizer.remove_all(connection, securable)
-
-
-def _overlaps(location: str, others: frozenset[str]) -> bool:
-    return any(
-        location == other or locations.is_within(location, other) or locations.is_within(other, location)
-        for other in others
-    )

@@ -75,7 +75,9 @@ class GovernanceService:
             self.access.require_throughout(caller.principal, "own", target)
         added = list(map(tags.validate, request.add))
         removed = list(map(tags.validate, request.remove))
-        self._check_removal(caller, resolved.in_warehouse(), removed)
+        warehouse = resolved.in_warehouse()
+        if removed:
+            self._check_removal(caller, warehouse, removed)
         columns = [column] if column or not removed else ["", *self._dropped_columns(resolved)]
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
@@ -145,7 +147,7 @@ class GovernanceService:
     def _check_removal(self, caller: Caller, warehouse: Warehouse, removed: list[str]) -> None:
         """Removing a tag that a mask or a row filter acts on lifts that policy."""
         with self.log.database.read() as connection:
-            protecting = data_policies.tag_keys(connection, warehouse) if removed else set()
+            protecting = data_policies.tag_keys(connection, warehouse)
         tag = next((tag for tag in removed if fold_case(tag) in protecting), None)
         if tag and not self.access.allows(caller.principal, "own", warehouse.securable):
             raise AccessDeniedError(
@@ -157,9 +159,8 @@ class GovernanceService:
     def _dropped_columns(self, resolved: ResolvedSecurable) -> set[str]:
         """Returns the keys of the tagged columns that a table no longer has. Their tags go with the table's."""
         warehouse = resolved.in_warehouse()
-        key = resolved.target.key
         with self.log.database.read() as connection:
-            tagged = {tag.column for tag in tags.by_securable(connection, [key]).get(key, ())} - {""}
+            tagged = {tag.column for tag in tags.of_target(connection, resolved.target.key)} - {""}
             record = tables.by_id(connection, resolved.target.id) if tagged else None
         if record is None:
             return set()
@@ -182,9 +183,8 @@ class GovernanceService:
         return ResolvedSecurable(securable, warehouse, target.record.name), column
 
     def _tags(self, resolved: ResolvedSecurable, column: str) -> TagList:
-        key = resolved.target.key
         with self.log.database.read() as connection:
-            own_tags = tags.by_securable(connection, [key]).get(key, ())
+            own_tags = tags.of_target(connection, resolved.target.key)
         return TagList(tags=sorted({tag.tag for tag in own_tags if tag.column == column}))
 
 

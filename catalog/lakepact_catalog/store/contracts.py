@@ -20,6 +20,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    and_,
     delete,
     func,
     insert,
@@ -31,6 +32,7 @@ from lakepact_catalog.model.records import StoredContract, TableRecord, Warehous
 from lakepact_catalog.store.tables import SELECT_RECORDS, table_records
 from lakepact_common.db.engine import Key, Serial, metadata, put
 from lakepact_common.errors import NotFoundError
+from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, fold_case, is_readable
 from lakepact_contracts.lifecycle import ContractState, Signature
@@ -174,6 +176,25 @@ def governing(connection: Connection, warehouse: Warehouse, name: Identifier) ->
         .order_by(contracts.c.key)
     )
     return list(map(_from_row, connection.execute(query)))
+
+
+def governing_each(connection: Connection, table_ids: Collection[str]) -> dict[str, list[StoredContract]]:
+    """Returns the contracts of each table that has any, by the table's id."""
+    has_name = (
+        table_records.c.warehouse_id == bindings.c.warehouse_id,
+        table_records.c.key == bindings.c.table_key,
+    )
+    query = select(contracts, table_records.c.id.label("table_id")).select_from(
+        _BOUND_CONTRACTS.join(table_records, and_(*has_name))
+    )
+    parsed: dict[str, StoredContract] = {}  # one contract may govern many of the tables
+    by_table: dict[str, list[StoredContract]] = {}
+    for ids in chunks(table_ids):
+        for row in connection.execute(query.where(table_records.c.id.in_(ids))):
+            if row.id not in parsed:
+                parsed[row.id] = _from_row(row)
+            by_table.setdefault(row.table_id, []).append(parsed[row.id])
+    return by_table
 
 
 def versions(connection: Connection, warehouse: Warehouse, name: Identifier) -> set[tuple[str, int]]:

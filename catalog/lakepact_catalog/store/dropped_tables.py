@@ -23,7 +23,16 @@ from sqlalchemy import (
 from lakepact_catalog.model import identifiers, privileges, table_ids
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import DroppedTable, Warehouse
-from lakepact_catalog.store import name_reuses, policies, reservations, table_history, tables, tags, usage
+from lakepact_catalog.store import (
+    name_reuses,
+    policies,
+    protecting_tags,
+    reservations,
+    table_history,
+    tables,
+    tags,
+    usage,
+)
 from lakepact_common.db.engine import Key, metadata
 from lakepact_common.errors import ConcurrentModificationError
 from lakepact_common.names import Identifier
@@ -126,7 +135,7 @@ def delete_traces(connection: Connection, table: Securable) -> None:
     table_history.delete_all(connection, table.id)
     usage.forget(connection, table.id)
     policies.delete_all(connection, table)
-    tags.hand_down(connection, table)
+    protecting_tags.hand_down(connection, table)
     tags.delete_all(connection, table)
 
 

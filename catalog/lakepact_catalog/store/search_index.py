@@ -24,7 +24,8 @@ from sqlalchemy import (
 
 from lakepact_catalog.model import identifiers, table_ids
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import data_policies, namespaces, tables, tags
+from lakepact_catalog.store import namespaces, tables, tags
+from lakepact_catalog.store.protecting_tags import TagKeeper
 from lakepact_catalog.store.tables import table_records
 from lakepact_common.db.engine import Key, metadata
 from lakepact_common.names import Identifier, fold_case
@@ -47,9 +48,8 @@ class IndexedTable:
     record: TableRecord
     terms: set[tuple[str, str]]  # each a kind and a key
     tags: set[tags.Tag]
-    promised: set[
-        str
-    ]  # the keys of the columns that its contracts name, and an empty one if it has a contract
+    # The keys of the columns that its contracts name, and an empty one if it has a contract.
+    promised: set[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +64,7 @@ class SearchQuery:
     namespace: Identifier = ()  # the tables at any depth below it
 
 
-def save(connection: Connection, warehouse: Warehouse, indexed: IndexedTable) -> None:
+def save(connection: Connection, indexed: IndexedTable, keeper: TagKeeper) -> None:
     """Replaces a table's terms. Does nothing if the table has been dropped."""
     table_id = indexed.record.id
     exists = select(table_records.c.id).where(table_records.c.id == table_id)
@@ -75,9 +75,7 @@ def save(connection: Connection, warehouse: Warehouse, indexed: IndexedTable) ->
     if new_terms:
         rows = [{"entry_id": table_id, "kind": kind, "key": key} for kind, key in sorted(new_terms)]
         connection.execute(insert(terms), rows)
-    protecting = data_policies.tag_keys(connection, warehouse)
-    tags.keep_lapsing(connection, f"table:{table_id}", indexed.tags, indexed.promised, protecting)
-    tags.set_by_contract(connection, f"table:{table_id}", indexed.tags)
+    keeper.set_by_contract(f"table:{table_id}", indexed.tags, indexed.promised)
 
 
 def views_on(connection: Connection, warehouse: Warehouse, keys: Collection[str]) -> list[TableRecord]:

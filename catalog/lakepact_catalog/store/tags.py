@@ -80,6 +80,10 @@ def by_securable(connection: Connection, targets: Collection[str]) -> dict[str, 
     return by_target
 
 
+def of_target(connection: Connection, target: str) -> list[Tag]:
+    return by_securable(connection, [target]).get(target, [])
+
+
 def columns_with(connection: Connection, warehouse: Warehouse, tag: str) -> set[tuple[str, str]]:
     """Returns the key of each table and column in a warehouse that has the tag, unless a contract has given it."""
     in_warehouse = select("table:" + table_records.c.id).where(table_records.c.warehouse_id == warehouse.id)
@@ -124,62 +128,15 @@ def for_derived(source_tags: list[Tag], source: table.Table, derived: table.Tabl
     yield from (tag for tag in source_tags if tag.column in renamed)
 
 
-def follow_names(
-    connection: Connection, target: str, old: table.Table, new: table.Table, protecting: set[str]
-) -> None:
-    """Moves a table's column tags to the field ids that the same names have after a rebuild.
-
-    If its column is gone, a tag whose key is in `protecting` is kept by name. The old version and the quarantine still
-    have that column's values.
-    """
-    if not (current := by_securable(connection, [target]).get(target)):
-        return
-    kept = list(by_name(current, old, new))
-    for tag in current:
-        if tag.column and fold_case(tag.tag) in protecting:
-            column = old.column_ever(int(tag.column)) if tag.column.isdecimal() else None
-            if column and not (column.id in old.columns and new.column(column.path)):
-                kept.append(Tag(name_key(column), tag.tag))
-            elif is_name_key(tag.column):
-                kept.append(tag)
+def replace_all(connection: Connection, target: str, new_tags: Iterable[Tag]) -> None:
     connection.execute(delete(tags).where(tags.c.target == target))
-    add(connection, target, kept)
+    add(connection, target, new_tags)
 
 
 def set_by_contract(connection: Connection, target: str, new_tags: Collection[Tag]) -> None:
     connection.execute(delete(tags).where(tags.c.target == target, tags.c.by_contract))
     if new_tags:
         add(connection, target, new_tags)
-
-
-def keep_lapsing(
-    connection: Connection, target: str, current: Collection[Tag], promised: set[str], protecting: set[str]
-) -> None:
-    """Turns a contract's tag into an ordinary one if its column has left the contract, and a policy acts on it.
-
-    The table still has that column's values. `current` are the tags that contracts give now, and `promised` the keys of
-    the columns that they name. A tag that is taken off such a column is meant to go.
-    """
-    stored = by_securable(connection, [target]).get(target, []) if protecting else []
-    lapsing = [tag for tag in stored if tag.by_contract and tag not in current and tag.column not in promised]
-    if kept := [replace(tag, by_contract=False) for tag in lapsing if fold_case(tag.tag) in protecting]:
-        add(connection, target, kept)
-
-
-def keep_inherited(connection: Connection, before: Securable, after: Securable, protecting: set[str]) -> None:
-    """Gives a table that is moved those tags of the namespaces that it leaves which a policy acts on."""
-    left = {item.key for item in before.ancestors()} - {item.key for item in after.ancestors()}
-    inherited = (tag for own in by_securable(connection, left if protecting else ()).values() for tag in own)
-    if kept := [tag for tag in inherited if fold_case(tag.tag) in protecting]:
-        add(connection, after.key, kept)
-
-
-def hand_down(connection: Connection, source: Securable) -> None:
-    """Gives a table's tags to the quarantines and old versions that outlive it, since a policy may act on them."""
-    if own := by_securable(connection, [source.key]).get(source.key):
-        is_derived = (table_records.c.id > f"{source.id}.", table_records.c.id < f"{source.id}/")
-        for derived_id in connection.execute(select(table_records.c.id).where(*is_derived)).scalars().all():
-            add(connection, f"table:{derived_id}", (Tag(tag.column, tag.tag) for tag in own))
 
 
 def delete_all(connection: Connection, target: Securable) -> None:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from sqlalchemy import Column, ForeignKey, Table, delete, select
 
+from lakepact_catalog.auth.access_control import AccessControl
 from lakepact_catalog.commit.change_summary import SCHEMA_KINDS
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.services import search_terms
 from lakepact_catalog.store import contracts, search_index, tables
+from lakepact_catalog.store.protecting_tags import TagKeeper
 from lakepact_catalog.store.search_index import IndexedTable
 from lakepact_catalog.store.tables import TableStore
 from lakepact_common.db.engine import Key, metadata, put
@@ -27,9 +29,8 @@ stale = Table(
     metadata,
     Column("entry_id", Key, primary_key=True),
     Column("warehouse_id", Key, ForeignKey("warehouses.id", ondelete="CASCADE"), nullable=False),
-    Column(
-        "event_id", Key, nullable=False
-    ),  # so that the job does not clear a mark that was made while it ran
+    # So that the job does not clear a mark that was made while it ran.
+    Column("event_id", Key, nullable=False),
 )
 
 
@@ -48,6 +49,7 @@ def on_events(batch: EventBatch) -> None:
 @dataclass(frozen=True)
 class SearchIndexer:
     log: EventLog
+    access: AccessControl
     tables: TableStore
 
     def index_stale_tables(self, warehouse: Warehouse, job: Job) -> None:
@@ -68,8 +70,9 @@ class SearchIndexer:
                 connection.execute(
                     delete(stale).where(stale.c.entry_id == mark.entry_id, stale.c.event_id == mark.event_id)
                 )
+            keeper = TagKeeper(connection, warehouse, self.access.denying_tags)
             for table in indexed:
-                search_index.save(connection, warehouse, table)
+                search_index.save(connection, table, keeper)
             jobs.finish(connection, job, self.log.clock() if len(marks) == _TABLES_PER_RUN else None)
 
     def _extract(self, warehouse: Warehouse, record: TableRecord) -> IndexedTable:
