@@ -30,9 +30,8 @@ def _overwrite(target: Catalog, name: Identifier, location: str) -> bool:
         return False
     except RESTError as error:
         response = getattr(error.__cause__, "response", None)
-        if (
-            response is not None and response.status_code == HTTPStatus.NOT_ACCEPTABLE
-        ):  # the spec's "unsupported"
+        # In Iceberg's REST spec, this status means "unsupported".
+        if response is not None and response.status_code == HTTPStatus.NOT_ACCEPTABLE:
             return False
         raise
     return True

@@ -170,9 +170,8 @@ class _Child:
             )
             await asyncio.sleep(pause)
             pause = min(2 * pause, MAX_RESTART_SECONDS)
-            with suppress(
-                OSError
-            ):  # the machine is out of memory or of processes, which counts as another end
+            # An error means that the machine is out of memory or of processes, which counts as another end.
+            with suppress(OSError):
                 await self.start()
                 await self.wait_until_ready()
 

@@ -313,9 +313,10 @@ class Settings(BaseSettings):
             return self.secret_key.get_secret_value().split(",")
         file = self.folder() / "secret.key"
         if not file.exists():
+            # The first of two servers wins.
             with (
                 suppress(FileExistsError),
                 create_atomically(file) as stream,
-            ):  # the first of two servers wins
+            ):
                 stream.write(secrets.token_urlsafe(32).encode())
         return [file.read_text().strip()]

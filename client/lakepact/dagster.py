@@ -159,9 +159,8 @@ class _Feed:
     def read(self, context: dg.SensorEvaluationContext, only_latest: bool) -> tuple[list[Event], str]:
         """Returns the wanted events after the sensor's cursor, and the next cursor."""
         with Client(self._url, self._warehouse) as client:
-            if (
-                not context.cursor
-            ):  # as with Dagster's asset sensors, only the latest of the past events counts
+            # As with Dagster's asset sensors, only the latest of the past events counts.
+            if not context.cursor:
                 page = client.call("GET", "events", "recent", table=self.tables, type=self.types, limit=1000)
                 return self._wanted(client, page)[:1], str(page["head"])
             try:

@@ -20,11 +20,12 @@ _DEFAULT_LIFETIME_SECONDS = 3600
 # RFC 8628, sections 3.2 and 3.5.
 _DEFAULT_POLL_SECONDS = 5
 _SLOW_DOWN_SECONDS = 5
+# The last is Google's.
 _ADDRESS_FIELDS = (
     "verification_uri_complete",
     "verification_uri",
     "verification_url",
-)  # the last is Google's
+)
 
 
 class TokenDeniedError(LakepactError):
@@ -78,9 +79,8 @@ def run_device_flow(
         interval = float(authorization.get("interval", _DEFAULT_POLL_SECONDS))
     address = next(filter(None, map(authorization.get, _ADDRESS_FIELDS)), None)
     if not (address and authorization.get("user_code") and authorization.get("device_code")):
-        reason = (
-            authorization.get("error_code") or f"HTTP {response.status_code}"
-        )  # Google's name for `error`
+        # `error_code` is Google's name for `error`.
+        reason = authorization.get("error_code") or f"HTTP {response.status_code}"
         raise LakepactError(f"The provider gave no code to confirm, or no page to confirm it on ({reason}).")
     show(f"Open {address} and confirm the code {authorization['user_code']}.")
     while True:  # the provider ends the loop with `expired_token`

@@ -38,9 +38,8 @@ def test_every_retained_snapshot_keeps_its_rows(postgres, tmp_path):
             rows, number, own = frozenset(), 0, random.Random(1)
             while not stop:
                 number += 1
-                with suppress(
-                    CommitFailedException, ValidationException, FileNotFoundError
-                ):  # a maintenance task committed first
+                # A maintenance task may commit first.
+                with suppress(CommitFailedException, ValidationException, FileNotFoundError):
                     table.refresh()
                     if rows and own.random() < 0.25:
                         table.delete(f"id = {(gone := own.choice(sorted(rows)))}")

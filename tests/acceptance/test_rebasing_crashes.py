@@ -54,12 +54,13 @@ def test_no_row_is_lost_or_doubled(postgres, java, tmp_path, version):
             120,
         )
 
+    # PyIceberg cannot write format 3.
     engines = [
         by_java,
         by_duckdb,
         by_duckdb,
         *[by_pyiceberg] * (3 if version == 2 else 0),
-    ]  # it cannot write 3
+    ]
     batches, acknowledged, stop, choose = itertools.count(), {}, threading.Event(), random.Random(version)
     with ExitStack() as stack:
         settings = {"database_url": postgres.database(), "data": tmp_path}

@@ -157,9 +157,8 @@ def plain(name):
 
 
 def transforms(of):
-    found = (
-        [] if of.startswith("fixed") else ["identity"]
-    )  # Java damages a manifest with a fixed partition value
+    # Java damages a manifest with a fixed partition value.
+    found = [] if of.startswith("fixed") else ["identity"]
     if of not in ("boolean", "float", "double"):
         found.append("bucket[3]")
     if of.startswith(("int", "long", "decimal", "string", "binary")):

@@ -245,9 +245,8 @@ def test_all_five_tasks_work_on_s3(sqlite_server, minio):
     )
     table.update_spec().add_identity("amount").commit()
     for number in range(3):
-        table.append(
-            pa.table({"id": [number, number], "amount": [1.5, 1e20]})
-        )  # the + in 1e+20 is escaped in its folder
+        # The + in 1e+20 is escaped in its folder.
+        table.append(pa.table({"id": [number, number], "amount": [1.5, 1e20]}))
     with table.io.new_output(f"{table.location()}/data/a%2Bb=1/orphan").create() as stream:
         stream.write(b"x")
     sqlite_server.clock.ahead = 10 * DAY

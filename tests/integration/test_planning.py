@@ -33,9 +33,8 @@ def table(sqlite_server):
             made.update_spec().add_field("at", DayTransform()).add_identity("kind").commit()
         if number == 6:
             made.update_spec().remove_field("kind").add_field("id", BucketTransform(3)).commit()
-        nullable = (
-            VALUES if number < 2 else ["price"]
-        )  # PyIceberg cannot read a null partition value in a plan
+        # PyIceberg cannot read a null partition value in a plan.
+        nullable = VALUES if number < 2 else ["price"]
         rows = [
             {
                 name: None if name in nullable and choose.random() < 0.2 else value(choose)

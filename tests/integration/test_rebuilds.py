@@ -161,9 +161,8 @@ def test_an_unfit_table_never_takes_over(sqlite_server, rows, rule):
         tool.catalog.create_table(NAME, rows.schema).append(rows)
     assert amounts(sqlite_server) == [1, 2]
     sqlite_server.clock.ahead = 601
-    assert (
-        tool.catalog.load_table(NAME).scan().count() == 2
-    )  # the table whose rows were refused is not left empty
+    # The table whose rows were refused is not left empty.
+    assert tool.catalog.load_table(NAME).scan().count() == 2
     assert names(tool) == ["orders", "orders__tmp"]
 
 

@@ -38,9 +38,8 @@ def test_only_rows_on_main_since_the_last_run_count(lake):
     lake.write(rows=1)
     assert fired(lake) == 1
     lake.write(rows=50)
-    assert (
-        lake.cli("trigger", "fire", "model").status == 0
-    )  # its snapshot holds those 50, unseen by any worker
+    # Its snapshot holds those 50, unseen by any worker.
+    assert lake.cli("trigger", "fire", "model").status == 0
     assert fired(lake) == 2
 
 

@@ -164,9 +164,8 @@ def test_a_transaction_with_one_breaking_change_is_refused_entirely(lake):
         "column-dropped"
     ]
     assert lake.load("sales.other")["metadata"] == other
-    ok(
-        lake.commit([*without("amount"), {"action": "set-current-schema", "schema-id": 0}])
-    )  # only the final schema is checked
+    # Only the final schema is checked.
+    ok(lake.commit([*without("amount"), {"action": "set-current-schema", "schema-id": 0}]))
 
 
 def test_a_replace_passes_if_it_keeps_the_promises(sqlite_server):

@@ -159,9 +159,8 @@ def test_vended_credentials_cover_a_table_in_two_buckets(idle_server, minio, two
     table.append(ROWS)
     assert wide.catalog.load_table("sales.orders").scan().to_arrow() == ROWS
     vended = wide.load()["config"]
-    for root, folder in zip(
-        two_buckets, ("t", "data"), strict=True
-    ):  # the table's paths, in the wrong buckets
+    # The table's paths, in the wrong buckets.
+    for root, folder in zip(two_buckets, ("t", "data"), strict=True):
         with pytest.raises(UnavailableError, match="403"):
             warehouse_storage.connect(root, lambda: vended).write(f"{root}/{folder}/file", b"")
 

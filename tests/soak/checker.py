@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 
 @dataclass
 class History:
-    acknowledged: list = field(
-        default_factory=list
-    )  # for each commit, the snapshot id that it gave each table
-    transactions: list = field(
-        default_factory=list
-    )  # the same for each one over two tables, whatever came of it
+    # For each commit, the snapshot id that it gave each table.
+    acknowledged: list = field(default_factory=list)
+    # The same for each one over two tables, whatever came of it.
+    transactions: list = field(default_factory=list)
     refused: int = 0
     seen_columns: set = field(default_factory=set)  # each set of columns that a load showed
     tables: dict = field(default_factory=dict)  # by name, the metadata at the end

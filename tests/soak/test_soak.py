@@ -66,12 +66,13 @@ def test_every_guarantee_holds_under_load_and_injected_faults(kind, receiver):
             LAKEPACT_SECRET_KEY="a test key",
             LAKEPACT_DATA=disk.folder,
         ).json
+        # Each has a link of its own to the database.
         for name in (
             "serve 1",
             "serve 2",
             "worker 1",
             "worker 2",
-        ):  # each has a link of its own to the database
+        ):
             link = links[name] = stack.enter_context(faults.Link(postgres.port))
             settings = {
                 "database_url": database.replace(str(postgres.port), str(link.port), 1),

@@ -27,9 +27,8 @@ def prepared_append(lake, name, minio, batches, per_manifest=1000):
     store = connect(table.metadata["location"], lambda: minio.options)
     writer = SnapshotWriter(store, table)
     files = (writer.data_file([[column.combine_chunks() for column in rows.columns]])[0] for rows in batches)
-    files = (
-        replace(file, statistics=replace(file.statistics, nans={})) for file in files
-    )  # as PyIceberg has none
+    # PyIceberg writes no NaN counts either.
+    files = (replace(file, statistics=replace(file.statistics, nans={})) for file in files)
     added = [writer.write_added_manifest(group) for group in chunks(files, per_manifest)]
     older = manifests.read_list(store, table.main, whole=True) if table.main else []
     kept = [pyiceberg_adapter.manifest_file(store, manifest) for manifest in older]

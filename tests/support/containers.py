@@ -52,9 +52,8 @@ class Container:
         services.requested.add(self.marker)
         self.port = services.free_port()
         stack = YAML(typ="safe", pure=True).load(services.ROOT / "compose" / self.compose_file)
-        os.environ["DOCKER_HOST"] = (
-            engine()
-        )  # testcontainers would otherwise prefer the current Docker context
+        # Testcontainers would otherwise prefer the current Docker context.
+        os.environ["DOCKER_HOST"] = engine()
         self._container = DockerContainer(
             stack["services"][self.marker]["image"], command=self.command, env=dict(self.environment)
         )

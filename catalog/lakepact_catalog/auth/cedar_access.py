@@ -195,9 +195,10 @@ class CedarAccessControl(AccessControl):
         with self._audited_request(principal, privilege, target):
             if self.allows(principal, privilege, target):
                 return record
+            # It must look like any name that is not in use.
             if not self.allows(principal, "describe", target) and self.allows(
                 principal, "describe", replace(target, id="")
-            ):  # it must look like any name that is not in use
+            ):
                 raise MaskedNotFoundError((kind or "table").title(), identifiers.plain(name))
             return super().authorize_table(principal, privilege, warehouse, name, record, kind)
 

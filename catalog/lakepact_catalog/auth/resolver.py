@@ -38,9 +38,8 @@ class NameResolver:
     warehouses: WarehouseStore
     tables: TableStore
     restrictions: Restrictions
-    refresh: Callable[
-        [Caller, Warehouse, Identifier], None
-    ]  # brings the mirror of an upstream table up to date
+    # Brings the mirror of an upstream table up to date.
+    refresh: Callable[[Caller, Warehouse, Identifier], None]
 
     def warehouse(self, caller: Caller, name: str) -> Warehouse:
         """Returns a warehouse in which the caller has some grant."""

@@ -40,6 +40,10 @@ class Restrictions:
     def clear_cache(self) -> None:
         self._policies = {}
 
+    def may_bind(self, principal: Principal, warehouse: Warehouse) -> bool:
+        """Returns False if no policy binds the principal on any table, which spares looking one up."""
+        return not principal.unrestricted and bool(self._of_warehouse(warehouse))
+
     def binding(self, principal: Principal, warehouse: Warehouse, table: Securable) -> list[DataPolicy]:
         """Returns the policies that would bind the principal if they covered the table."""
         policies = [] if principal.unrestricted else self._of_warehouse(warehouse)
@@ -71,6 +75,7 @@ class Restrictions:
         shown = table.with_schema(versioned.schema(table)) if versioned else table
         masks: dict[str, MaskMethod] = {}
         filters: list[RowFilter] = []
+        subjects = self._subjects(principal) if any(policy.kind == "filter" for policy, _ in covering) else ()
         for policy, coverage in covering:
             columns = history.covered(coverage)
             if policy.kind == "mask":
@@ -79,7 +84,7 @@ class Restrictions:
             else:
                 ids = {column.id for column in columns}
                 current = [column for column in shown.columns.values() if column.id in ids]
-                filters += _filters(current, self._allowed_values(principal, policy))
+                filters += _filters(current, _allowed_values(policy, principal, subjects))
         known = frozenset(fold_case(column.path[0]) for column in history.columns)
         return Restriction(names, masks, tuple(filters), known)
 
@@ -128,7 +133,7 @@ class Restrictions:
     def _existing(
         self, principal: Principal, warehouse: Warehouse, names: Iterable[Identifier]
     ) -> dict[Identifier, TableRecord]:
-        if principal.unrestricted or not self._of_warehouse(warehouse):
+        if not self.may_bind(principal, warehouse):
             return {}
         return {name: record for name in names if (record := self._tables.lookup(warehouse, name))}
 
@@ -145,10 +150,6 @@ class Restrictions:
     def _subjects(self, principal: Principal) -> set[str]:
         roles = self._access.authorizer.granted_ids(principal, "role") if principal.shared is None else ()
         return {*principal.subjects, *(f"role:{name}" for name in roles)}
-
-    def _allowed_values(self, principal: Principal, policy: DataPolicy) -> set[str]:
-        values = {value for subject in self._subjects(principal) for value in policy.allow.get(subject, ())}
-        return values | {principal.name} if policy.match_user else values
 
     def _tags(self, warehouse: Warehouse, record: TableRecord) -> list[tags.Tag]:
         """A contract's tags are also read from the contract, because a worker stores them only a moment later."""
@@ -200,6 +201,11 @@ def _add_mask(masks: dict[str, MaskMethod], column: Column, method: MaskMethod) 
     if column.type != "string" or column.parent is not None or masks.get(name, method) != method:
         method = "null"
     masks[name] = method
+
+
+def _allowed_values(policy: DataPolicy, principal: Principal, subjects: Iterable[str]) -> set[str]:
+    values = {value for subject in subjects for value in policy.allow.get(subject, ())}
+    return values | {principal.name} if policy.match_user else values
 
 
 def _filters(columns: list[Column], values: set[str]) -> list[RowFilter]:

@@ -29,9 +29,8 @@ class Transition:
     change: Callable[[ContractState, float], ContractState]
     verb: str = ""  # the action's name in events; empty if it follows from the resulting state
     details: dict[str, Any] = field(default_factory=dict)
-    first: Callable[[float], ContractState] | None = (
-        None  # creates the state if the contract does not exist yet
-    )
+    # Creates the state if the contract does not exist yet.
+    first: Callable[[float], ContractState] | None = None
     source: tuple[Contract, str] | None = None
     privilege: Privilege = "manage-contracts"  # on each of the contract's tables
     # What the step was checked against. If any of it has changed, the step must be checked again.

@@ -101,9 +101,8 @@ class PendingRebuild(_OnExistingTable):
     event: Literal["", "started", "cancelled", "expired"] = ""
     replacement: Table | None = None  # the holder's new table, which is still empty
     file: MetadataFile | None = None  # set if a file with that table's metadata exists already
-    before: Table | None = (
-        None  # the old table, which a replacement is compared with, unless its files are gone
-    )
+    # The old table, which a replacement is compared with, unless its files are gone.
+    before: Table | None = None
     warning: str = ""  # for the event
 
 

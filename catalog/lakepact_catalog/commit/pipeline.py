@@ -145,9 +145,8 @@ class CommitPipeline:
         if upstream := self.gateway.stage(context, change):
             change = replace(change, after=upstream.file.table)
             claim = location_checks.chosen_by_upstream(context, change)
-        if (
-            warehouse.delegation or not caller.principal.unrestricted
-        ):  # nobody else may now take its locations
+        # The reservation keeps others from taking its locations.
+        if warehouse.delegation or not caller.principal.unrestricted:
             with self.log.database.write() as connection:
                 warehouses.lock(connection, warehouse)
                 until = context.now + reservations.STAGED_SECONDS

@@ -24,9 +24,8 @@ def is_enabled(table: Table) -> bool:
 
 def check_property(change: PendingChange) -> None:
     """Refuses a new value that would silently mean false."""
-    if (
-        isinstance(change, PendingCreate | PendingUpdate) and not change.action
-    ):  # not if it is restored or registered
+    # A table that is restored or registered brings no new value.
+    if isinstance(change, PendingCreate | PendingUpdate) and not change.action:
         value = change.after.properties.get(REBASE_PROPERTY, "false")
         old = change.before.properties.get(REBASE_PROPERTY) if isinstance(change, PendingUpdate) else None
         if value != old and value.lower() not in ("true", "false"):

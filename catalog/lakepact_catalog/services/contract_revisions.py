@@ -23,9 +23,8 @@ class Revision:
     number: int
     step: ContractHistoryRecord  # the step that brought the file
     status: RevisionStatus = "withdrawn"
-    was_announced: bool = (
-        False  # whether it has been in force or waiting, since the contract's id was last free
-    )
+    # Whether it has been in force or waiting, since the contract's id was last free.
+    was_announced: bool = False
 
     @property
     def version(self) -> str:

@@ -9,11 +9,12 @@ from lakepact_common.db.engine import Database
 from lakepact_contracts.checks.new_rows import NewRows, has_new_rows_by_counts
 from lakepact_iceberg.metadata.table import Table
 
+# These put snapshots on `main` that were written earlier.
 RESTORING_ACTIONS = (
     "restored",
     "registered",
     "undropped",
-)  # these put snapshots on `main` that were written earlier
+)
 
 Commit = tuple[float, bool | None]  # its time, and whether it brought new rows; None if that is unknown
 

@@ -30,9 +30,8 @@ from lakepact_events.types import PropertiesData
 
 DEFAULT_DAYS = 7
 REPLY_SECONDS = 20  # after which a long task replies with how far it has come, so that no client times out
-QUIET_SECONDS = (
-    durations.DAY
-)  # a table that has had a direct write since then is probably still written that way
+# A table that has had a direct write since then is probably still written that way.
+QUIET_SECONDS = durations.DAY
 _NOT_COMMITS = ("discovered", "pinned")
 _SHARED = "Another table of the upstream catalog is in its location. To look again: lakepact gateway poll"
 

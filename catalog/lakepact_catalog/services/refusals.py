@@ -134,10 +134,9 @@ class RefusalService:
                 )
                 return RefusedRows(rows=[], reason=reason)
         elif restriction := restrictions.on(caller.principal, warehouse, record):
+            # A path can hold partition values.
             shown = [
-                replace(
-                    row, file="", values=restriction.masked(row.values)
-                )  # a path can hold partition values
+                replace(row, file="", values=restriction.masked(row.values))
                 for row in rows
                 if restriction.keeps(row.values)
             ]

@@ -47,9 +47,8 @@ class TableActivityService:
         commits: list[freshness.Commit] = [(version.at, True) for version in writes]
         if table:
             files = self.tables.file_reader(warehouse, record.id)
-            new_rows = NewRows(
-                self.checker, files, table, Budget(64 << 20, 2)
-            )  # someone is waiting for a page
+            # The budget is small, because someone is waiting for a page.
+            new_rows = NewRows(self.checker, files, table, Budget(64 << 20, 2))
             commits = freshness.commits(writes, table, new_rows)
         arrivals = sorted({at for at, brought_rows in commits if brought_rows})[-MAX_POINTS:]
         latest = max(arrivals, default=0)

@@ -133,9 +133,8 @@ class TrinoService:
     def allow_batch(self, caller: Caller, request: OpaRequest, catalogs: TrinoCatalogs) -> OpaBatchDecision:
         action = request.input.action
         decisions = self._check(caller, request, catalogs).decide(action.candidates)
-        if (
-            action.operation == "FilterColumns" and len(decisions) == 1
-        ):  # the table's decision holds for each column
+        # The table's decision holds for each column.
+        if action.operation == "FilterColumns" and len(decisions) == 1:
             table = action.candidates[0].get("table")
             columns = table.get("columns") if isinstance(table, dict) else None
             decisions *= len(columns) if isinstance(columns, list) else 0
@@ -218,10 +217,10 @@ class _OperationCheck:
         warehouse = self._warehouse(_catalog(names) or "")
         if warehouse is None or not (names.get("schemaName") and names.get("tableName")):
             return None
-        if names["schemaName"] == "information_schema":
+        restrictions = self.resolver.restrictions
+        if names["schemaName"] == "information_schema" or not restrictions.may_bind(self.user, warehouse):
             return None
         name = _table_name(names)
-        restrictions = self.resolver.restrictions
         record, versioned = self.resolver.unchecked(warehouse, name)
         if record:
             restriction = restrictions.on(self.user, warehouse, record, versioned)

@@ -24,9 +24,8 @@ def is_amazon_s3(options: Mapping[str, str]) -> bool:
     host = urlsplit(options.get("s3.endpoint", "")).hostname
     if host is None:
         return True
-    is_s3 = re.search(
-        r"(^|\.)s3[.-]", host
-    )  # a load balancer in front of another store is in AWS's domain too
+    # A load balancer in front of another store is in AWS's domain too.
+    is_s3 = re.search(r"(^|\.)s3[.-]", host)
     return (
         bool(is_s3)
         and ".elb." not in host

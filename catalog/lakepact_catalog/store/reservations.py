@@ -108,9 +108,8 @@ def check_none_stranded(connection: Connection, old: Warehouse, new: Warehouse) 
 
 
 def _is_below(location: str) -> ColumnElement[bool]:
-    return and_(
-        reservations.c.folder > f"{location}/", reservations.c.folder < f"{location}0"
-    )  # '0' follows '/'
+    # '0' follows '/'.
+    return and_(reservations.c.folder > f"{location}/", reservations.c.folder < f"{location}0")
 
 
 def covers(table_locations: Collection[str], file: str) -> bool:

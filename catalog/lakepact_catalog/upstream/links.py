@@ -166,9 +166,8 @@ class UpstreamLinks:
         with self._lock:
             made_for, link = self._links.get(warehouse.id, (None, None))
             if link is None or made_for != identity:
-                link = self.connect(
-                    warehouse
-                )  # the old one may be in use, and is left to the garbage collector
+                # The old one may be in use, and is left to the garbage collector.
+                link = self.connect(warehouse)
                 self._links[warehouse.id] = (identity, link)
         return link
 

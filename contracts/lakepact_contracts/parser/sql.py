@@ -42,6 +42,7 @@ _STAND_INS = {
 _PLACEHOLDER = re.compile(rf"""(["`']?)\$?\{{({"|".join(_STAND_INS)})\}}(?:(\1)|)""")
 _STAND_IN = re.compile(r"lakepact_(object|property|table_\d+)_", re.IGNORECASE)
 _TABLE_FUNCTIONS = ("range", "generate_series", "unnest", "json_each", "json_tree", "repeat", "repeat_row")
+# DuckDB's parser rewrites these calls.
 _SYNTAX = (
     "ifnull",
     "if",
@@ -50,7 +51,7 @@ _SYNTAX = (
     "array",
     "struct",
     "list",
-)  # DuckDB's parser rewrites these calls
+)
 
 
 class UnrunnableQueryError(Exception):

@@ -24,9 +24,8 @@ class FileCache:
             return self._files.get(key)
 
     def put(self, key: tuple[str, str], content: bytes) -> None:
-        if (
-            _ENTRY_BYTES + len(content) <= self._files.maxsize / 4
-        ):  # one file must not push out all the others
+        # One file must not push out all the others.
+        if _ENTRY_BYTES + len(content) <= self._files.maxsize / 4:
             with self._lock:
                 self._files[key] = content
 

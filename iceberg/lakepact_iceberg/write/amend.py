@@ -16,9 +16,8 @@ from lakepact_iceberg.metadata.table import Table, summary_count
 from lakepact_iceberg.write import pyiceberg_adapter, verification
 from lakepact_iceberg.write.snapshot_writer import SnapshotWriter
 
-Substitutes = Mapping[
-    str, ContentFile | None
-]  # by the path of a file that goes: the one in its place, if any
+# By the path of a file that goes: the one in its place, if any.
+Substitutes = Mapping[str, ContentFile | None]
 
 
 def amend(

@@ -27,9 +27,8 @@ SystemRow = tuple[Any, ...]
 class SystemTable:
     name: str
     columns: str  # separated by spaces: NAME for a string, otherwise NAME:TYPE
-    rows: Callable[
-        [int], Iterator[SystemRow]
-    ]  # an append-only table yields the rows after the given position
+    # An append-only table yields the rows after the given position.
+    rows: Callable[[int], Iterator[SystemRow]]
     is_append_only: bool = False  # its first column counts up
 
 

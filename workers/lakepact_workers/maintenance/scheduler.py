@@ -134,9 +134,8 @@ class MaintenanceScheduler:
     def _next_run(self, policy: MaintenancePolicy) -> float | None:
         if policy.every:
             return self.log.clock() + seconds(policy.every)
-        if (
-            "expire" in policy.tasks or "orphans" in policy.tasks
-        ):  # these fall due with time, and without a commit
+        # These fall due with time, and without a commit.
+        if "expire" in policy.tasks or "orphans" in policy.tasks:
             return self.log.clock() + DAY
         return None
 

@@ -44,10 +44,11 @@ class JobExecutor:
             delays = RETRY_SECONDS if gives_up else _RETRY_FOREVER_SECONDS
             state: JobState = "dead" if gives_up and job.attempts > len(delays) else "pending"
             due = self.log.clock() + delays[min(job.attempts, len(delays)) - 1]
+            # If this write fails, the job's lease runs out instead.
             with (
                 suppress(*DB_UNAVAILABLE),
                 self.log.database.write() as connection,
-            ):  # else its lease runs out
+            ):
                 jobs.set_state(connection, job, state, due, describe_error(error))
 
 

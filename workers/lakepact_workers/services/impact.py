@@ -147,9 +147,8 @@ def _reader(target: TableOrColumn, actor: str, uses: list[UsageRecord]) -> Depen
     )
     engines = {use.engine for use in uses}
     reporting_engines = {use.engine for use in uses if use.scans}
-    if (
-        reporting_engines
-    ):  # Java's loads carry no engine's name, and its scans have that of Spark, Trino or Flink
+    # Java's loads carry no engine's name, and its scans have that of Spark, Trino or Flink.
+    if reporting_engines:
         engines.discard("iceberg-java")
     affected: Affected = "unknown"
     if target.column is None or any(overlap(column.path, target.column.path) for column in columns):

@@ -84,9 +84,8 @@ def change_grant(page: PageContext) -> FormOutcome:
         table = page.services.search.describe(page.caller, page.warehouse, name)
         page.require_shown(table.location, "The table under this name has")
     notice = _revoke(page, request) if page.param("step") == "revoke" else _grant(page, request)
-    if (
-        page.back and page.param("form_name") != "grant"
-    ):  # that form can name another object than its page shows
+    # The grant form can name another object than its page shows.
+    if page.back and page.param("form_name") != "grant":
         return FormOutcome(location=page.back, notice=notice)
     return page.done(notice, "admin", on=request.on)
 

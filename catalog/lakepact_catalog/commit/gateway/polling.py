@@ -222,9 +222,8 @@ class Poll:
         except RateLimitedError:
             raise
         except CatalogError as error:
-            if not isinstance(
-                error, DamagedMetadataError
-            ):  # this raises if the fault is the whole upstream's
+            # The listing raises if the fault is the whole upstream's.
+            if not isinstance(error, DamagedMetadataError):
                 self._call(partial(self._list_namespaces, ()))
             self._report(name, error.message)
 

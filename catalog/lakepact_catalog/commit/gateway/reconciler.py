@@ -123,9 +123,8 @@ class Reconciler:
             if not (fetched and fetched.file):
                 self._lose(warehouse, record, is_listed)
             elif not self._swap(warehouse, record, fetched.file):
-                self._lose(
-                    warehouse, record, is_listed=False
-                )  # a name may have become free since the listing
+                # A name may have become free since the listing.
+                self._lose(warehouse, record, is_listed=False)
         raise ConcurrentModificationError  # something else may have the name now
 
     def _discover(self, warehouse: Warehouse, pointer: Pointer, latest: MetadataFile) -> None:
@@ -257,9 +256,8 @@ class Reconciler:
                 else:
                     catalog.remove(fetched.pointer)
         with self.log.database.write() as connection:
-            tables.bump_contract_epoch(
-                connection, warehouse, [record.name]
-            )  # a commit under way starts again
+            # A commit under way starts again.
+            tables.bump_contract_epoch(connection, warehouse, [record.name])
             mirrors.remove(connection, record.id)
 
     def _copy_view(self, warehouse: Warehouse, seen: TableRecord, latest: MetadataFile) -> None:

@@ -93,9 +93,8 @@ class FolderService:
         namespace = parse_identifier(request.namespace) if request.namespace else ()
         files = ((file.path, file.source) for file in request.files)
         parsed = folder_parser.parse(files, namespace, request.variables, unset="error")
-        if parsed.problems.counts[
-            "error"
-        ]:  # what a broken file declares is unknown, so nothing can be planned
+        # What a broken file declares is unknown, so nothing can be planned.
+        if parsed.problems.counts["error"]:
             return _Submission(
                 caller, warehouse, request, ParsedFolder(problems=parsed.problems), folder, False
             )
