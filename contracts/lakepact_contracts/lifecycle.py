@@ -272,13 +272,22 @@ def unsign(state: ContractState, consumer: str, state_id: str | None = None) -> 
     require_state(state, state_id)
     if state.standing == "proposed":
         return ContractState(state.contract, "retired")
+    return _end_notice_if_released(_without(state, signature))
+
+
+def sign_afresh(state: ContractState, signature: Signature) -> ContractState:
+    """Signs for a consumer who has nothing to do with an earlier signer of that name, so nothing is carried over."""
+    earlier = signature_of(state, signature.consumer)
+    return sign(_without(state, earlier) if earlier else state, signature)
+
+
+def _without(state: ContractState, signature: Signature) -> ContractState:
     notice = state.notice
     if notice:
-        notice = replace(
-            notice, released=tuple(name for name in notice.released if name != signature.consumer)
-        )
+        released = tuple(name for name in notice.released if name != signature.consumer)
+        notice = replace(notice, released=released)
     signatures = tuple(other for other in state.signatures if other is not signature)
-    return _end_notice_if_released(replace(state, signatures=signatures, notice=notice))
+    return replace(state, signatures=signatures, notice=notice)
 
 
 def release(state: ContractState, consumer: str) -> ContractState:

@@ -9,6 +9,7 @@ from pyiceberg.catalog.rest import RestCatalog
 from pyiceberg.exceptions import ForbiddenError, NoSuchTableError, OAuthError
 
 from lakepact_catalog.auth.access_control import ALLOW_CACHE_SECONDS
+from lakepact_catalog.store import contracts
 from lakepact_common.durations import DAY
 from tests.support import people
 from tests.support.docs import follow, snippet
@@ -228,3 +229,43 @@ def test_an_invalid_share_is_refused(root, sqlite_server):
         assert cause in error(root.manage("POST", "shares", good | {"name": "new"} | change), status)
     assert [item.name for item in root.shares.list()] == ["acme"]
     assert "needs authentication" in error(sqlite_server.manage("POST", "shares", good), 409)
+
+
+def test_a_share_inherits_no_approval_or_address_from_an_earlier_signer_of_its_name(root, receiver):
+    def awaited():
+        return ok(root.manage("GET", "contracts/orders"))["notice"]["awaited"]
+
+    root.apply(PROMISED, NAME)
+    reader, owner = root.user("reader"), root.user("owner")
+    root.grant("read", NAME, "client:reader")
+    root.grant("own", "warehouse:default", "client:owner")
+    root.step("sign", consumer="finance")
+    reader.step("sign", consumer="share:acme", notify=receiver.url)
+    root.apply(WITHOUT_REGION, NAME, version="2.0.0")
+    reader.step("approve", consumer="share:acme")
+    assert awaited() == ["finance"]
+    share(root)
+    assert awaited() == ["finance", "share:acme"]
+    with root.container.database.read() as connection:
+        assert connection.execute(contracts.contacts.select()).all() == []
+
+    root.step("approve", consumer="share:acme")
+    client(owner).shares.update("acme", expires_in="90d")
+    assert awaited() == ["finance"]
+
+
+@pytest.mark.parametrize("how", ["rename", "undrop"])
+def test_a_share_signs_the_contract_of_the_name_that_its_table_takes(root, how):
+    share(root)
+    root.apply(PROMISED, "hr.staff")
+    caught_up(root)
+    if how == "rename":
+        ok(root.rename(NAME, "hr.staff"))
+    else:
+        root.catalog.drop_table(NAME)
+        assert root.cli("table", "undrop", NAME, "--as", "hr.staff").status == 0
+    eventually(lambda: signers(root) == ["share:acme"], 10)
+
+    root.step("override", reason="A move.")
+    ok(root.rename("hr.staff", NAME))
+    eventually(lambda: signers(root) == [], 10)

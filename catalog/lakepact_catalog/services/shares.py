@@ -141,7 +141,7 @@ class ShareService:
             )
             if share != old:
                 shares.save(transaction.connection, share)
-                self._record(transaction, caller, warehouse, share, "updated")
+                self._record(transaction, caller, warehouse, share, "updated", old.holder)
         return self._view(warehouse, share, secret)
 
     def delete(self, caller: Caller, warehouse_name: str, name: str) -> None:
@@ -193,7 +193,13 @@ class ShareService:
         return address and self.cipher.encrypt(address)
 
     def _record(
-        self, transaction: UnitOfWork, caller: Caller, warehouse: Warehouse, share: Share, verb: str
+        self,
+        transaction: UnitOfWork,
+        caller: Caller,
+        warehouse: Warehouse,
+        share: Share,
+        verb: str,
+        earlier_holder: str | None = None,
     ) -> None:
         records = tables.by_ids(transaction.connection, share.table_ids, warehouse)
         data = ShareData(
@@ -204,7 +210,7 @@ class ShareService:
             expires=to_datetime(share.expires),
         )
         transaction.emit(f"share.{verb}", "access", share.name, data)
-        share_signatures.update(transaction, caller, warehouse, share, self.log.clock)
+        share_signatures.update(transaction, caller, warehouse, share, self.log.clock, earlier_holder)
 
     def _view(self, warehouse: Warehouse, share: Share, secret: str | None = None) -> ShareView:
         with self.log.database.read() as connection:

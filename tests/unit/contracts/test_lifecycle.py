@@ -104,6 +104,12 @@ TRANSITIONS = {
         "again-changes-nothing": (SIGNED, (Signature("FINANCE", signed_at=NOW),), SIGNED),
         "again-keeps-the-end-date": (DISMISSING, (FINANCE,), DISMISSING),
     },
+    "sign_afresh": {
+        "first-time": (UNSIGNED, (MARKETING,), ONLY_MARKETING),
+        "voids-the-approval": (HALF_APPROVED, (FINANCE,), replace(ENDING, signatures=(MARKETING, FINANCE))),
+        "drops-the-end-date": (DISMISSING, (FINANCE,), replace(SIGNED, signatures=(MARKETING, FINANCE))),
+        "last-awaited-consumer-stays-awaited": (HALF_APPROVED, (MARKETING,), HALF_APPROVED),
+    },
     "release": {
         "without-notice-removes-the-signature": (SIGNED, ("finance",), ONLY_MARKETING),
         "with-notice-approves": (REVISING, ("finance",), APPROVED),

@@ -22,6 +22,8 @@ from lakepact_workers.queue.batch import EventBatch
 from lakepact_workers.queue.jobs import Job, NewJob
 
 JOB_KIND = "share"
+# Contracts go by name, so a table can also come under one, or leave one, through a rename or an undrop.
+_CHANGING_CONTRACTS = {"lakepact.contract.activated", "lakepact.table.renamed", "lakepact.table.created"}
 # An outside party learns nothing of the catalog's users, of other signers or of other tables.
 _SHOWN = set(
     "warehouse namespace name table_id table_uuid contract version stage owner step deadline next_version "
@@ -36,19 +38,21 @@ class ShareNotifier:
 
     def on_events(self, batch: EventBatch) -> None:
         events = [
-            event for event in batch.events if isinstance(event.data, ContractData | SloData | ShareData)
+            event
+            for event in batch.events
+            if isinstance(event.data, ContractData | SloData | ShareData) or event.type in _CHANGING_CONTRACTS
         ]
         for share in shares.list_all(batch.connection, batch.warehouse) if events else ():
             own = [event for event in events if event.data.table_id in share.table_ids]
             if any(isinstance(event.data, ShareData) and event.data.share == share.name for event in events):
                 _schedule(batch, share, share.expires)
             if batch.now < share.expires:
-                if any(event.type == "lakepact.contract.activated" for event in own):
+                if any(event.type in _CHANGING_CONTRACTS for event in own):
                     _schedule(batch, share, batch.now)
                 jobs.enqueue_all(batch.connection, list(self._deliveries(batch, share, own)))
 
     def update_signatures(self, warehouse: Warehouse, job: Job) -> None:
-        """Runs when a contract takes effect, and again when the share expires."""
+        """Runs when the contracts of a shared table change, and again when the share expires."""
         with self.log.transaction() as transaction:
             warehouses.lock(transaction.connection, warehouse)
             share = shares.lookup(transaction.connection, job.payload["share"])
