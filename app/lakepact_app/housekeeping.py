@@ -9,6 +9,7 @@ from lakepact_catalog.model.caller import SYSTEM_CALLER
 from lakepact_catalog.store import (
     audit_log,
     check_history,
+    departed_tags,
     file_counts,
     grant_changes,
     idempotency,
@@ -46,6 +47,7 @@ def delete_expired_rows(container: Container) -> None:
     with container.database.write() as connection:
         for store in (idempotency, reservations, scan_plans, sessions, submitted_forms, grant_changes):
             store.expire(connection, now)
+        departed_tags.expire(connection, now)
         for store in (audit_log, table_history, check_history, usage):
             store.expire(connection, now - settings.audit_retention)
         refusals.expire(connection, now - settings.refusal_retention)

@@ -11,6 +11,8 @@ from pyiceberg.exceptions import ForbiddenError, NoSuchTableError, OAuthError
 from lakepact_catalog.auth.access_control import ALLOW_CACHE_SECONDS
 from lakepact_catalog.store import contracts
 from lakepact_common.durations import DAY
+from lakepact_events.types import Event
+from lakepact_workers.delivery import messages
 from tests.support import people
 from tests.support.docs import follow, snippet
 from tests.support.lakes import TestServer, contract, error, ok
@@ -269,3 +271,23 @@ def test_a_share_signs_the_contract_of_the_name_that_its_table_takes(root, how):
     root.step("override", reason="A move.")
     ok(root.rename("hr.staff", NAME))
     eventually(lambda: signers(root) == [], 10)
+
+
+def test_a_share_that_is_made_during_a_notice_is_told_of_it(root, receiver):
+    root.apply(PROMISED, NAME)
+    root.step("sign", consumer="finance", notify=f"{receiver.url}/finance")
+    root.apply(WITHOUT_REGION, NAME, version="2.0.0")
+    share(root, "--notify", f"{receiver.url}/acme")
+    notice = receiver.hears("acme", "contract.deprecated").json
+    assert notice["data"]["taken_away"] == [f"{NAME} region: the column"]
+    message = messages.compose(Event.parse(json.dumps(notice).encode()), 0, root.container.urls)
+    assert ("whoever shared" in message.action, message.link, bool(message.deadline)) == (True, "", True)
+
+    for consumer in ("finance", "share:acme"):
+        root.step("approve", consumer=consumer)
+    own, outside = (
+        messages.compose(Event.parse(receiver.hears(who, "contract.activated").body), 0, root.container.urls)
+        for who in ("finance", "acme")
+    )
+    assert ("contract show" in own.action, bool(own.link)) == (True, True)
+    assert (outside.action, outside.link) == ("Check that your queries still work.", "")

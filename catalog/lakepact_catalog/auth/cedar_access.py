@@ -273,9 +273,7 @@ class CedarAccessControl(AccessControl):
         if not any(question.actions.values()):
             return [()] * len(targets)
         with self._database.read() as connection:
-            entities = cedar_entities.resource_entities(
-                connection, targets, question.policies.denying_tags, self._clock()
-            )
+            entities = cedar_entities.resource_entities(connection, targets, question.policies.denying_tags)
         return list(map(question.matches, targets, entities))
 
     def _ask_within(

@@ -12,7 +12,6 @@ from lakepact_catalog.store import contracts, dropped_tables, tables, tags
 from lakepact_common.iterables import chunks
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, fold_case, format_name
-from lakepact_contracts import lifecycle
 
 
 def principal_entity(principal: Principal, roles: Iterable[str]) -> Json:
@@ -26,36 +25,34 @@ def principal_entity(principal: Principal, roles: Iterable[str]) -> Json:
 
 
 def resource_entities(
-    connection: Connection, targets: Sequence[Securable], denying_tags: frozenset[str], now: float
+    connection: Connection, targets: Sequence[Securable], denying_tags: frozenset[str]
 ) -> list[list[Json]]:
     """Returns, for each target, every entity that it is judged as.
 
     A table may be asked about under a name that it no longer has, or as its quarantine or an old version. It is then
     also judged as the table itself, under its present name.
     """
-    wanted = set(map(_source_id, targets)) - {""}
+    wanted = {table_id for target in targets for table_id in _judged_as(target)}
     live = {record.id: record.name for ids in chunks(wanted) for record in tables.by_ids(connection, ids)}
     aliases = _with_present_names(connection, targets, live)
     keys = {ancestor.key for group in aliases for alias in group for ancestor in alias.ancestors()}
     tagged = tags.by_securable(connection, keys)
     if denying_tags:  # a worker stores a contract's tags later, and a denial cannot wait for that
-        for table_id, tag in _contract_tags(connection, live, now):
+        for table_id, tag in _contract_tags(connection, live):
             if fold_case(tag.tag) in denying_tags:
                 tagged.setdefault(f"table:{table_id}", []).append(tag)
     return [[_entity(alias, tagged) for alias in group] for group in aliases]
 
 
-def _source_id(target: Securable) -> str:
-    return table_ids.source_of(target.id) or target.id if target.kind == "table" else ""
+def _judged_as(target: Securable) -> list[str]:
+    return table_ids.lineage(target.id) if target.kind == "table" and target.id else []
 
 
-def _contract_tags(
-    connection: Connection, names: Mapping[str, Identifier], now: float
-) -> Iterator[tuple[str, tags.Tag]]:
+def _contract_tags(connection: Connection, names: Mapping[str, Identifier]) -> Iterator[tuple[str, tags.Tag]]:
     """Yields each tag with its table's id. A policy cannot ask which column has a tag, so no metadata is read."""
     for table_id, governing in contracts.governing_each(connection, names).items():
         for stored in governing:
-            for version in lifecycle.as_of(stored.state, now).contracts:
+            for version in stored.state.contracts:
                 if promises := version.table(names[table_id]):
                     yield from ((table_id, tags.Tag(format_name(path), tag)) for path, tag in promises.tags)
 
@@ -63,20 +60,23 @@ def _contract_tags(
 def _with_present_names(
     connection: Connection, targets: Sequence[Securable], live: Mapping[str, Identifier]
 ) -> list[list[Securable]]:
-    sources = list(map(_source_id, targets))
+    missing = {table_id for target in targets for table_id in _judged_as(target)} - live.keys()
     dropped = {
         table.record.id: table.record.name
-        for ids in chunks(set(sources) - {"", *live})
+        for ids in chunks(missing)
         for table in dropped_tables.by_ids(connection, ids)
     }
     groups = []
-    for target, source in zip(targets, sources, strict=True):
+    for target in targets:
         aliases = [target]
         warehouse = _warehouse(target)
-        if source in live and warehouse:
-            aliases.append(privileges.table(warehouse, live[source], source))
-        elif source in dropped:  # its containers' names may have been reused, so it keeps those of the target
-            aliases.append(replace(target, name=format_name(dropped[source])))
+        for table_id in _judged_as(target):
+            if table_id in live and warehouse:
+                aliases.append(privileges.table(warehouse, live[table_id], table_id))
+            elif (
+                table_id in dropped
+            ):  # its containers' names may have been reused, so it keeps those of the target
+                aliases.append(replace(target, id=table_id, name=format_name(dropped[table_id])))
         groups.append(list(dict.fromkeys(aliases)))
     return groups
 

@@ -14,7 +14,7 @@ from lakepact_iceberg.metadata.table import Column, Table
 class Coverage:
     """The part of a table that has one of a policy's tags."""
 
-    whole: bool = False  # the table itself has it, or a namespace that contains it
+    whole: bool = False  # the table itself has it, or a namespace that contains it, or an unknown column
     keys: frozenset[str] = frozenset()  # as `tags.column_key` and `tags.name_key` give them
 
     def __bool__(self) -> bool:
@@ -26,7 +26,7 @@ class Coverage:
     @classmethod
     def of(cls, own_tags: Iterable[tags.Tag], wanted: set[str]) -> "Coverage":
         keys = frozenset(tag.column for tag in own_tags if fold_case(tag.tag) in wanted)
-        return cls("" in keys, keys - {""})
+        return cls("" in keys or tags.UNKNOWN_COLUMN in keys, keys - {""})
 
 
 class ColumnHistory:
@@ -48,7 +48,9 @@ class ColumnHistory:
         found = [
             column
             for column in self.columns
-            if not coverage.keys.isdisjoint((tags.column_key(self._table, column), tags.name_key(column)))
+            if not coverage.keys.isdisjoint(
+                (tags.column_key(self._table, column), tags.name_key(column.path))
+            )
         ]
         count = -1
         while len(found) > count:
@@ -60,6 +62,6 @@ class ColumnHistory:
 
     def for_derived(self, coverage: Coverage, same_ids: bool) -> Coverage:
         """Returns the coverage of a table that is derived from this one. A quarantine has the same field ids."""
-        names = frozenset(map(tags.name_key, self.covered(coverage)))
+        names = frozenset(tags.name_key(column.path) for column in self.covered(coverage))
         kept = coverage.keys if same_ids else frozenset(filter(tags.is_name_key, coverage.keys))
         return Coverage(coverage.whole, names | kept)

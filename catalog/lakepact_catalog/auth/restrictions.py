@@ -16,7 +16,6 @@ from lakepact_catalog.store.tables import TableStore
 from lakepact_common.errors import AccessDeniedError
 from lakepact_common.json_types import Json
 from lakepact_common.names import Identifier, fold_case, format_name
-from lakepact_contracts import lifecycle
 from lakepact_events.outbox.log import EventLog
 from lakepact_iceberg.metadata.table import Column
 
@@ -64,7 +63,10 @@ class Restrictions:
         """Returns None if the principal may see all of the table. Filters use the columns' names in `versioned`."""
         securable = privileges.table(warehouse.securable, record.name, record.id)
         policies = self.binding(principal, warehouse, securable)
-        covering = self._covering(policies, warehouse, record) if policies else []
+        coverages = self._coverages(policies, warehouse, record) if policies else []
+        covering = [
+            (policy, coverage) for policy, coverage in zip(policies, coverages, strict=True) if coverage
+        ]
         if not covering:
             return None
         names = tuple(policy.name for policy, _ in covering)
@@ -88,26 +90,40 @@ class Restrictions:
         known = frozenset(fold_case(column.path[0]) for column in history.columns)
         return Restriction(names, masks, tuple(filters), known)
 
-    def _covering(
-        self, policies: Iterable[DataPolicy], warehouse: Warehouse, record: TableRecord
-    ) -> list[tuple[DataPolicy, Coverage]]:
-        """Returns those of the policies that cover some of the table. A derived table has its source's tags."""
+    def _coverages(
+        self, policies: list[DataPolicy], warehouse: Warehouse, record: TableRecord
+    ) -> list[Coverage]:
+        """Returns the part of the table that each policy covers. A derived table has its source's tags too."""
         own_tags = self._tags(warehouse, record)
-        coverages = [(policy, Coverage.of(own_tags, policy.tag_keys)) for policy in policies]
-        if source_id := table_ids.source_of(record.id):
-            with self._database.read() as connection:
-                source = tables.by_id(connection, source_id)
-            if source is None:  # nothing says any more which of its columns were covered
-                return [(policy, Coverage(whole=True)) for policy, _ in coverages]
-            source_tags = self._tags(warehouse, source)
+        own = [Coverage.of(own_tags, policy.tag_keys) for policy in policies]
+        if not (source_ids := table_ids.lineage(record.id)[1:]):
+            return own
+        with self._database.read() as connection:
+            source = tables.by_id(connection, source_ids[0])
+        if source is None:
+            inherited = self._from_dropped_source(policies, record, source_ids)
+        else:
             history = ColumnHistory(self._tables.metadata_file(warehouse, source).table)
             properties = self._tables.metadata_file(warehouse, record).table.properties
             same_ids = properties.get(table_ids.SOURCE_UUID_PROPERTY) == source.uuid
-            coverages = [
-                (policy, own | history.for_derived(Coverage.of(source_tags, policy.tag_keys), same_ids))
-                for policy, own in coverages
+            inherited = [
+                history.for_derived(each, same_ids) for each in self._coverages(policies, warehouse, source)
             ]
-        return [(policy, coverage) for policy, coverage in coverages if coverage]
+        return list(map(Coverage.__or__, own, inherited))
+
+    def _from_dropped_source(
+        self, policies: list[DataPolicy], record: TableRecord, source_ids: list[str]
+    ) -> list[Coverage]:
+        """Nothing says any more which columns were covered, so a policy covers all of them or none.
+
+        Every policy covers a leftover. An old version that is a table again may be in use, so it goes by the tags.
+        """
+        with self._database.read() as connection:
+            is_in_use = table_ids.is_old_version(record.id) and tables.by_id(connection, record.id)
+            source_tags = tags.of_target(connection, f"table:{source_ids[0]}")
+        if not is_in_use or source_ids[1:]:
+            return [Coverage(whole=True) for _ in policies]
+        return [Coverage(whole=bool(Coverage.of(source_tags, policy.tag_keys))) for policy in policies]
 
     def require_none(self, principal: Principal, warehouse: Warehouse, record: TableRecord) -> None:
         """Refuses whatever would give a restricted reader the table's files, or facts about its hidden values."""
@@ -153,16 +169,15 @@ class Restrictions:
 
     def _tags(self, warehouse: Warehouse, record: TableRecord) -> list[tags.Tag]:
         """A contract's tags are also read from the contract, because a worker stores them only a moment later."""
-        securable = privileges.table(warehouse.securable, record.name, record.id)
-        is_derived = table_ids.source_of(record.id) is not None
-        keys = [securable.key] if is_derived else [ancestor.key for ancestor in securable.ancestors()]
+        namespace = privileges.namespace(warehouse.securable, record.name[:-1])
+        keys = [f"table:{record.id}", *(ancestor.key for ancestor in namespace.ancestors())]
         with self._database.read() as connection:
             stored = tags.by_securable(connection, keys)
             governing = [] if record.asset else contracts.governing(connection, warehouse, record.name)
         found = [tag for own in stored.values() for tag in own]
         for contract in governing:
             table = self._tables.metadata_file(warehouse, record).table
-            for version in lifecycle.as_of(contract.state, self._clock()).contracts:
+            for version in contract.state.contracts:  # even past a deadline, until a worker has stored that
                 if promises := version.table(record.name):
                     found += tags.of_contract(table, promises)
         return found

@@ -11,7 +11,7 @@ from lakepact_catalog.model import identifiers
 from lakepact_catalog.model.caller import SYSTEM_CALLER, Caller
 from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.model.records import StoredContract, TableRecord, Warehouse
-from lakepact_catalog.store import contracts, draft_trials, intents, tables, warehouses
+from lakepact_catalog.store import contracts, draft_trials, intents, protecting_tags, tables, warehouses
 from lakepact_common.errors import ConcurrentModificationError, ConflictError, NotFoundError
 from lakepact_common.names import Identifier, format_name
 from lakepact_contracts import lifecycle
@@ -86,6 +86,9 @@ def apply(
             contracts.save_contact(connection, saved.id, signature)
     elif step.source:
         contracts.save(connection, warehouse, saved)  # the clauses' line numbers follow the new wording
+    leaving = [state.contract for state in (stored, before) if state and state.contracts]
+    for record in records.values():
+        protecting_tags.note_contract_tags(connection, record, leaving, after.contracts[:1])
     if before and before.stage == "draft" != after.stage:
         draft_trials.forget(connection, warehouse, step.contract)
     events = _TransitionEvents(unit, warehouse, saved.id, records, now)

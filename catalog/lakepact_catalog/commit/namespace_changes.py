@@ -13,6 +13,7 @@ from lakepact_catalog.model.caller import Caller
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import Namespace, Warehouse
 from lakepact_catalog.store import dropped_tables, name_reuses, namespaces, policies, tags, warehouses
+from lakepact_catalog.store.protecting_tags import TagKeeper
 from lakepact_common.names import Identifier, format_name
 from lakepact_events.outbox.log import EventLog, UnitOfWork, sequences
 from lakepact_events.types import PropertiesData
@@ -62,6 +63,8 @@ class NamespaceWriter:
         securable = privileges.namespace(self.warehouse.securable, namespace.name)
         namespaces.remove(connection, namespace)
         policies.delete_all(connection, securable)
+        dropped_ids = dropped_tables.ids_within(connection, self.warehouse, namespace.name)
+        TagKeeper(connection, self.warehouse, self.access.denying_tags).drop_namespace(securable, dropped_ids)
         tags.delete_all(connection, securable)
         # The server that dropped one of its tables may have a clock that is ahead of this one's.
         after_last_drop = math.nextafter(dropped_tables.last_drop(connection, self.warehouse), math.inf)

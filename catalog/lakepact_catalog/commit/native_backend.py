@@ -75,10 +75,14 @@ class NativeBackend:
             case PendingCreate() | PendingAssetCreate():
                 _add(connection, context, result.record, is_undrop=change.undrop_of is not None)
                 if change.undrop_of:
-                    context.tag_keeper(connection).after_move(change.undrop_of, change.name)
+                    context.tag_keeper(connection).move(change.undrop_of, change.name)
+                elif isinstance(change, PendingCreate) and change.file:
+                    context.tag_keeper(connection).register(result.record)
             case PendingRename():
                 tables.rename(connection, context.warehouse, change.record, change.new_name)
-                context.tag_keeper(connection).after_move(change.record, change.new_name)
+                keeper = context.tag_keeper(connection)
+                keeper.leave_name(change.record)
+                keeper.move(change.record, change.new_name)
                 unverified.forget(connection, change.table_id)  # the old name's contracts no longer apply
                 if identifiers.key(change.new_name) != identifiers.key(change.name):
                     check_results.forget(connection, change.table_id, context.now)
@@ -105,6 +109,7 @@ class NativeBackend:
     def _drop(self, connection: Connection, context: CommitContext, change: PendingDrop) -> None:
         record = change.record
         tables.remove(connection, record)
+        context.tag_keeper(connection).drop(record, context.now)
         due = context.now + self.drop_grace
         dropped = DroppedTable(
             record, context.warehouse.id, context.caller.actor, context.now, due, change.purge

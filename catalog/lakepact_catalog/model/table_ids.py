@@ -31,6 +31,12 @@ def source_of(table_id: str) -> str | None:
     return source_id if dot else None
 
 
+def lineage(table_id: str) -> list[str]:
+    """Returns the id, and then each that it is derived from. A recovered old version can be a source in turn."""
+    parts = table_id.split(".")
+    return [".".join(parts[:length]) for length in range(len(parts), 0, -2)]
+
+
 def is_old_version(table_id: str) -> bool:
     return table_id.split(".")[-2:-1] == ["old"]
 

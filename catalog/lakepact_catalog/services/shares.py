@@ -247,6 +247,8 @@ def _unshareable(record: TableRecord) -> str | None:
     name = format_name(record.name)
     if record.kind == "view":
         return f"{name} is a view, which an engine can read only through its tables. Share those, or a copy."
+    if table_ids.is_old_version(record.id):
+        return f"{name} is from before a rebuild, so its folder may hold the rebuilt table's files too. Share a copy."
     if is_system(record.name) or table_ids.source_of(record.id):
         return f"{name} is kept by the catalog, and cannot be shared. Share a copy."
     return None

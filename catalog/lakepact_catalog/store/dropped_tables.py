@@ -80,6 +80,15 @@ def by_ids(connection: Connection, ids: Collection[str]) -> list[DroppedTable]:
     return _select(connection, len(ids), dropped.c.entry_id.in_(ids), ~dropped.c.begun)
 
 
+def ids_within(connection: Connection, warehouse: Warehouse, namespace: Identifier) -> Sequence[str]:
+    """Returns the recoverable tables that were dropped from a namespace, at any depth."""
+    is_within = dropped.c.key.startswith(identifiers.key(namespace) + identifiers.SEPARATOR, autoescape=True)
+    query = select(dropped.c.entry_id).where(
+        dropped.c.warehouse_id == warehouse.id, is_within, ~dropped.c.begun
+    )
+    return connection.execute(query).scalars().all()
+
+
 def old_versions(
     connection: Connection, warehouse: Warehouse, table_id: str = "%", suffix: str = "%"
 ) -> list[DroppedTable]:

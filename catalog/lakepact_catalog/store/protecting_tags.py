@@ -4,20 +4,31 @@ A tag protects if a mask or a row filter acts on it, or if a Cedar policy denies
 kept becomes the table's own, so that lifting the protection is a step that someone takes on purpose.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection
 
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import data_policies, tags
-from lakepact_catalog.store.tables import table_records
+from lakepact_catalog.store import contracts, data_policies, departed_tags, tables, tags
 from lakepact_catalog.store.tags import Tag
 from lakepact_common.names import Identifier, fold_case
+from lakepact_contracts.model import Contract
 from lakepact_iceberg.metadata.table import Table
+
+
+@dataclass(frozen=True, slots=True)
+class ContractTags:
+    """What a table's contracts say of its tags."""
+
+    tags: Collection[Tag]
+    promised: Collection[
+        str
+    ]  # the keys of the columns that they name, and an empty one if there is a contract
+    columns: Mapping[str, str]  # the key of each column that the table has ever had, by its `tags.name_key`
 
 
 @dataclass(frozen=True)
@@ -28,23 +39,48 @@ class TagKeeper:
     warehouse: Warehouse
     denying: frozenset[str]  # see `AccessControl.denying_tags`
 
-    def after_move(self, record: TableRecord, new_name: Identifier) -> None:
+    def move(self, record: TableRecord, new_name: Identifier) -> None:
         """A table loses the tags of the namespaces that it leaves."""
-        before = privileges.table(self.warehouse.securable, record.name, record.id)
-        after = privileges.table(self.warehouse.securable, new_name, record.id)
-        left = {item.key for item in before.ancestors()} - {item.key for item in after.ancestors()}
-        inherited = tags.by_securable(self.connection, left).values()
-        self._keep(after.key, (tag for own in inherited for tag in own))
+        self._keep(f"table:{record.id}", self._inherited(record.name, but_not_by=new_name))
 
-    def set_by_contract(self, target: str, current: Collection[Tag], promised: Collection[str]) -> None:
-        """Replaces the tags that contracts give. `promised` has the keys of the columns that they still name.
+    def leave_name(self, record: TableRecord) -> None:
+        """A table that is renamed or dropped leaves the contracts of its name."""
+        governing = contracts.governing(self.connection, self.warehouse, record.name)
+        note_contract_tags(self.connection, record, [stored.state.contract for stored in governing])
 
-        A tag that is taken off such a column is meant to go. One whose column has left the contracts is not.
-        """
-        stored = tags.of_target(self.connection, target)
-        lapsing = (tag for tag in stored if tag.by_contract and tag not in current)
-        self._keep(target, (tag for tag in lapsing if tag.column not in promised))
-        tags.set_by_contract(self.connection, target, current)
+    def drop(self, record: TableRecord, now: float) -> None:
+        """The table may come back as a new one with the same UUID. Those derived from it may be in other namespaces."""
+        self.leave_name(record)
+        for derived in tables.with_id_prefix(self.connection, f"{record.id}."):
+            self._keep(f"table:{derived.id}", self._inherited(record.name, but_not_by=derived.name))
+        had = [*tags.of_target(self.connection, f"table:{record.id}"), *self._inherited(record.name)]
+        departed_tags.save(self.connection, self.warehouse, record.uuid, self._protecting(had), now)
+
+    def register(self, record: TableRecord) -> None:
+        """Gives a table what protected it when it was dropped, except what its namespaces give it now."""
+        if had := departed_tags.lookup(self.connection, self.warehouse, record.uuid):
+            inherited = self._inherited(record.name)
+            tags.add(self.connection, f"table:{record.id}", (tag for tag in had if tag not in inherited))
+
+    def drop_namespace(self, namespace: Securable, dropped_ids: Iterable[str]) -> None:
+        """The tables that were dropped from it can still be brought back."""
+        own = tags.of_target(self.connection, namespace.key)
+        for table_id in dropped_ids:
+            self._keep(f"table:{table_id}", own)
+
+    def set_by_contract(self, target: str, current: ContractTags) -> None:
+        """A tag that is taken off a promised column is meant to go. One whose column has left the contracts is not."""
+        stored = {tag for tag in tags.of_target(self.connection, target) if tag.by_contract}
+        lapsing = stored.difference(current.tags)
+        lost = []
+        for tag in lapsing:
+            column = current.columns.get(tag.column) if tags.is_name_key(tag.column) else tag.column
+            if column is not None and column not in current.promised:
+                lost.append(replace(tag, column=column))
+        self._keep(target, lost)
+        tags.remove_by_contract(self.connection, target, lapsing)
+        if new := set(current.tags) - stored:
+            tags.add(self.connection, target, new)
 
     def follow_rebuild(self, target: str, old: Table, new: Table) -> None:
         """Moves column tags to the field ids that the same names have after a rebuild.
@@ -58,22 +94,53 @@ class TagKeeper:
         for tag in stored:
             column = old.column_ever(int(tag.column)) if tag.column.isdecimal() else None
             if column and not (column.id in old.columns and new.column(column.path)):
-                lost.append(replace(tag, column=tags.name_key(column)))
+                lost.append(replace(tag, column=tags.name_key(column.path)))
         self._keep(target, lost)
 
+    def _inherited(self, name: Identifier, but_not_by: Identifier = ()) -> list[Tag]:
+        """Returns the tags that a table of this name has from its namespaces, and one of the other name has not."""
+        own, other = (
+            {item.key for item in privileges.namespace(self.warehouse.securable, each[:-1]).ancestors()}
+            for each in (name, but_not_by)
+        )
+        return [tag for found in tags.by_securable(self.connection, own - other).values() for tag in found]
+
     def _keep(self, target: str, lost: Iterable[Tag]) -> None:
-        kept = [replace(tag, by_contract=False) for tag in lost if fold_case(tag.tag) in self._protecting]
-        if kept:
+        if kept := [replace(tag, by_contract=False) for tag in self._protecting(lost)]:
             tags.add(self.connection, target, kept)
 
+    def _protecting(self, candidates: Iterable[Tag]) -> list[Tag]:
+        return [tag for tag in candidates if fold_case(tag.tag) in self._protecting_keys]
+
     @cached_property
-    def _protecting(self) -> frozenset[str]:
+    def _protecting_keys(self) -> frozenset[str]:
         return self.denying | data_policies.tag_keys(self.connection, self.warehouse)
+
+
+def note_contract_tags(
+    connection: Connection, record: TableRecord, leaving: Iterable[Contract], staying: Iterable[Contract] = ()
+) -> None:
+    """Stores the tags that a table is about to lose with its contracts, since no worker may have stored them yet.
+
+    They go by name, because the table's metadata is not at hand. `TagKeeper.set_by_contract` settles them later.
+    """
+
+    def tags_of(versions: Iterable[Contract]) -> set[Tag]:
+        return {
+            Tag(tags.name_key(path) if path else "", tag[: tags.MAX_LENGTH], by_contract=True)
+            for promises in filter(None, (version.table(record.name) for version in versions))
+            for path, tag in promises.tags
+        }
+
+    if not record.asset:
+        tags.add_missing(connection, f"table:{record.id}", tags_of(leaving) - tags_of(staying))
 
 
 def hand_down(connection: Connection, source: Securable) -> None:
     """Gives a table's tags to the quarantines and old versions that outlive it. They have shared all of them so far."""
     if own := tags.of_target(connection, source.key):
-        is_derived = (table_records.c.id > f"{source.id}.", table_records.c.id < f"{source.id}/")
-        for derived_id in connection.execute(select(table_records.c.id).where(*is_derived)).scalars().all():
-            tags.add(connection, f"table:{derived_id}", (Tag(tag.column, tag.tag) for tag in own))
+        handed = {
+            Tag(tag.column and tags.UNKNOWN_COLUMN, tag.tag) for tag in own
+        }  # their field ids may differ
+        for derived in tables.with_id_prefix(connection, f"{source.id}."):
+            tags.add(connection, f"table:{derived.id}", handed)

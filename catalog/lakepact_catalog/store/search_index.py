@@ -25,7 +25,7 @@ from sqlalchemy import (
 from lakepact_catalog.model import identifiers, table_ids
 from lakepact_catalog.model.records import TableRecord, Warehouse
 from lakepact_catalog.store import namespaces, tables, tags
-from lakepact_catalog.store.protecting_tags import TagKeeper
+from lakepact_catalog.store.protecting_tags import ContractTags, TagKeeper
 from lakepact_catalog.store.tables import table_records
 from lakepact_common.db.engine import Key, metadata
 from lakepact_common.names import Identifier, fold_case
@@ -47,9 +47,7 @@ terms = Table(
 class IndexedTable:
     record: TableRecord
     terms: set[tuple[str, str]]  # each a kind and a key
-    tags: set[tags.Tag]
-    # The keys of the columns that its contracts name, and an empty one if it has a contract.
-    promised: set[str]
+    by_contract: ContractTags
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +73,7 @@ def save(connection: Connection, indexed: IndexedTable, keeper: TagKeeper) -> No
     if new_terms:
         rows = [{"entry_id": table_id, "kind": kind, "key": key} for kind, key in sorted(new_terms)]
         connection.execute(insert(terms), rows)
-    keeper.set_by_contract(f"table:{table_id}", indexed.tags, indexed.promised)
+    keeper.set_by_contract(f"table:{table_id}", indexed.by_contract)
 
 
 def views_on(connection: Connection, warehouse: Warehouse, keys: Collection[str]) -> list[TableRecord]:

@@ -3,15 +3,16 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from sqlalchemy import Boolean, Column, Connection, Table, Text, delete, func, select
+from sqlalchemy import Boolean, Column, Connection, Table, Text, delete, func, select, tuple_
 
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store.tables import table_records
-from lakepact_common.db.engine import Key, metadata, put
+from lakepact_common.db.engine import Key, metadata, put, upsert
 from lakepact_common.errors import BadRequestError
 from lakepact_common.iterables import chunks
-from lakepact_common.names import fold_case, is_readable
+from lakepact_common.json_types import Json
+from lakepact_common.names import Identifier, fold_case, format_name, is_readable
 from lakepact_contracts import renames
 from lakepact_contracts.model import TablePromises
 from lakepact_iceberg.metadata import table
@@ -19,6 +20,7 @@ from lakepact_iceberg.metadata import table
 MAX_TAGS = 100_000  # on one table with its columns
 MAX_LENGTH = 200
 _BY_NAME = "name "
+UNKNOWN_COLUMN = _BY_NAME  # stands for any column of the table
 
 tags = Table(
     "tags",
@@ -40,7 +42,7 @@ class Tag:
 
 def column_key(table: table.Table, column: table.Column) -> str:
     """Returns the field id, which survives a rename. A view's field ids are not stable, so it uses the name."""
-    return name_key(column) if table.is_view else str(column.id)
+    return name_key(column.path) if table.is_view else str(column.id)
 
 
 def dropped_columns(table: table.Table, keys: set[str]) -> set[str]:
@@ -48,8 +50,8 @@ def dropped_columns(table: table.Table, keys: set[str]) -> set[str]:
     return keys - {"", *(column_key(table, column) for column in table.columns.values())}
 
 
-def name_key(column: table.Column) -> str:
-    return f"{_BY_NAME}{fold_case(column.name)}"[:500]
+def name_key(path: Identifier) -> str:
+    return f"{_BY_NAME}{fold_case(format_name(path))}"[:500]
 
 
 def is_name_key(key: str) -> bool:
@@ -95,15 +97,28 @@ def columns_with(connection: Connection, warehouse: Warehouse, tag: str) -> set[
 
 def add(connection: Connection, target: str, new_tags: Iterable[Tag]) -> None:
     for tag in new_tags:
-        row = {
-            "column": tag.column,
-            "key": fold_case(tag.tag),
-            "by_contract": tag.by_contract,
-            "tag": tag.tag,
-        }
-        put(connection, tags, target=target, **row)
+        put(connection, tags, **_row(target, tag))
     if connection.execute(select(func.count()).where(tags.c.target == target)).scalar_one() > MAX_TAGS:
         raise BadRequestError(f"A table has at most {MAX_TAGS} tags")
+
+
+def add_missing(connection: Connection, target: str, new_tags: Collection[Tag]) -> None:
+    """It applies no limit, so that it refuses nothing."""
+    if new_tags:
+        connection.execute(
+            upsert(connection, tags).on_conflict_do_nothing(), [_row(target, tag) for tag in new_tags]
+        )
+
+
+def _row(target: str, tag: Tag) -> Json:
+    key = fold_case(tag.tag)
+    return {
+        "target": target,
+        "column": tag.column,
+        "key": key,
+        "by_contract": tag.by_contract,
+        "tag": tag.tag,
+    }
 
 
 def remove(connection: Connection, target: str, column: str, removed: Iterable[str]) -> None:
@@ -133,10 +148,10 @@ def replace_all(connection: Connection, target: str, new_tags: Iterable[Tag]) ->
     add(connection, target, new_tags)
 
 
-def set_by_contract(connection: Connection, target: str, new_tags: Collection[Tag]) -> None:
-    connection.execute(delete(tags).where(tags.c.target == target, tags.c.by_contract))
-    if new_tags:
-        add(connection, target, new_tags)
+def remove_by_contract(connection: Connection, target: str, removed: Iterable[Tag]) -> None:
+    for keys in chunks([(tag.column, fold_case(tag.tag)) for tag in removed]):
+        is_removed = tuple_(tags.c.column, tags.c.key).in_(keys)
+        connection.execute(delete(tags).where(tags.c.target == target, tags.c.by_contract, is_removed))
 
 
 def delete_all(connection: Connection, target: Securable) -> None:

@@ -3,7 +3,6 @@
 import shlex
 from dataclasses import dataclass, replace
 
-from lakepact_catalog.model.principals import SHARE
 from lakepact_common.console_urls import ConsoleUrls
 from lakepact_common.names import quote
 from lakepact_contracts.messages import format_time
@@ -58,7 +57,9 @@ _TRANSITION_PHRASES = {
 def compose(event: Event, repeats: int, links: ConsoleUrls) -> Message:
     data = event.data
     link = None
-    if isinstance(data, types.RefusalData):
+    if _is_for_share(data):
+        link = None  # an outside party cannot open the console
+    elif isinstance(data, types.RefusalData):
         link = data.link
     elif isinstance(data, types.ContractData | types.SloData):
         link = links.page("contract", data.warehouse, id=data.contract)
@@ -67,6 +68,10 @@ def compose(event: Event, repeats: int, links: ConsoleUrls) -> Message:
     elif isinstance(data, types.CommitData) and data.metadata_location:
         link = links.page("table", data.warehouse, name=data.renamed_to or event.subject)
     return replace(_describe_event(event, repeats), link=link or "")
+
+
+def _is_for_share(data: object) -> bool:
+    return isinstance(data, types.ContractData | types.SloData) and hasattr(data, "share")
 
 
 def _describe_event(event: Event, repeats: int) -> Message:
@@ -198,7 +203,9 @@ def _describe_contract_event(data: types.ContractData, table: str, verb: str) ->
             *(data.taken_away or ()),
             f"Waiting for: {', '.join(data.awaited or ())}",
         ]
-    if (data.consumer or "").startswith(SHARE) and verb in ("deprecated", "reminded", "activated"):
+    if _is_for_share(data) and verb == "activated":
+        action = "Check that your queries still work."
+    elif _is_for_share(data) and verb in ("deprecated", "reminded"):
         action = "Adapt your queries to the change. If you need more time, tell whoever shared the table."
     elif verb in ("deprecated", "reminded"):
         command = f"lakepact contract approve {quoted_id} --consumer NAME{if_state}"

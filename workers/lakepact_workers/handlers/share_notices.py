@@ -78,15 +78,30 @@ def _schedule(batch: EventBatch, share: Share, due: float) -> None:
 
 
 def _concerns(share: Share, event: Event) -> bool:
+    if _joins_notice(share, event):
+        return True
     if isinstance(event.data, ContractData):
         return share.subject in signers_to_alert(event.type.rpartition(".")[2], event.data)
     return isinstance(event.data, SloData)
 
 
+def _joins_notice(share: Share, event: Event) -> bool:
+    """Any other signer learns of a running notice from the reply when it signs."""
+    data = event.data
+    return (
+        event.type == "lakepact.contract.signed"
+        and isinstance(data, ContractData)
+        and data.consumer == share.subject
+        and share.subject in (data.awaited or ())
+    )
+
+
 def _for_outsider(share: Share, event: Event) -> Json:
     body = event.model_dump(mode="json", exclude_unset=True, exclude={"requestid", "traceparent"})
     data = {key: value for key, value in body["data"].items() if key in _SHOWN}
-    data["actor"] = SYSTEM_CALLER.actor
+    data |= {"actor": SYSTEM_CALLER.actor, "share": share.name}
+    if _joins_notice(share, event):
+        body["type"] = "lakepact.contract.deprecated"
     if isinstance(event.data, SloData):
         return body | {"data": data | {"message": event.data.promise}}
     assert isinstance(event.data, ContractData)
