@@ -8,7 +8,7 @@ import pytest
 from lakepact_catalog.store.departed_tags import departed_tags
 from lakepact_common.durations import DAY
 from tests.support import gateways, people
-from tests.support.lakes import ok
+from tests.support.lakes import error, ok
 from tests.support.orders import housekeep, terms
 from tests.support.people import NAME, PROMISED, client
 from tests.support.workers import run_workers
@@ -90,9 +90,55 @@ def test_a_classification_that_no_worker_has_stored_outlasts_its_contract(root, 
     assert is_open(root, name)
 
 
+def test_removing_a_tag_that_no_worker_has_settled_is_refused_with_the_reason(root):
+    people.create(root)
+    root.apply(PROMISED, NAME)
+    root.step("terminate")
+    reply = root.manage("POST", "tags", {"on": f"{NAME}.email", "remove": [TAG]})
+    assert "once a worker has seen that" in error(reply, 409)
+
+
+def test_a_table_lists_the_protecting_tags_of_its_dropped_columns(root):
+    table, governance = people.create(root), client(root).governance
+    governance.add_tags(f"{NAME}.email", TAG, "other")
+    assert governance.tags(NAME) == []
+    table.update_schema().delete_column("email").commit()
+    assert (governance.tags(NAME), is_open(root, NAME)) == ([TAG], False)
+    assert (governance.remove_tags(NAME, TAG), is_open(root, NAME)) == ([], True)
+
+
 def test_a_classification_that_is_taken_off_or_has_no_column_is_not_kept(root):
     people.create(root)
     root.apply(PROMISED + "- {name: phone, classification: pii}", NAME, status="draft")
+    root.apply(PROMISED.replace(", classification: pii", ""), NAME, version="1.0.1")
+    run_workers(root)
+    assert is_open(root, NAME)
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.parametrize("successor", ["applied later", "there already"])
+def test_another_contract_that_names_the_column_does_not_declassify_it(root, successor, is_stored):
+    unclassified = PROMISED.replace(", classification: pii", "")
+    people.create(root)
+    root.apply(PROMISED, NAME)
+    if successor == "there already":
+        root.apply(unclassified, NAME, id="other")
+    if is_stored:
+        run_workers(root)
+    root.step("terminate")
+    root.apply(unclassified, NAME, id="other")
+    run_workers(root)
+    assert not is_open(root, NAME)
+
+
+def test_a_table_that_returns_to_its_contract_can_still_be_declassified(root):
+    people.create(root)
+    root.apply(PROMISED, NAME)
+    root.step("override", reason="A mistake.")
+    root.catalog.drop_table(NAME)
+    undrop(root, NAME, NAME)
+    run_workers(root)
+    assert not is_open(root, NAME)
     root.apply(PROMISED.replace(", classification: pii", ""), NAME, version="1.0.1")
     run_workers(root)
     assert is_open(root, NAME)
@@ -158,6 +204,22 @@ def test_a_direct_move_that_is_recorded_as_a_drop_keeps_its_protection(root, ups
     assert client(gateway).governance.tags("open.staff.email") == [TAG]
 
 
+@pytest.mark.parametrize("tagged", ["before", "after"])
+def test_a_second_name_in_the_upstream_gets_the_protection_of_the_first(root, upstream, tagged):
+    gateway = gateways.in_front_of(root, upstream)
+    protect(root, gateway)
+    location = people.create(gateway).metadata_location
+    if tagged == "before":
+        client(gateway).governance.add_tags(f"{NAME}.email", TAG)
+    upstream.direct.register_table("hr.twin", location)
+    gateways.poll(gateway)
+    if tagged == "after":
+        client(gateway).governance.add_tags(f"{NAME}.email", TAG)
+        upstream.direct.drop_table(NAME)
+        gateways.poll(gateway)
+    assert not is_open(root, "hr.twin", gateway.warehouse)
+
+
 @pytest.mark.parametrize("tagged", ["", f"{NAME}.email", "namespace:hr"])
 def test_a_recovered_version_that_outlives_its_table_is_closed_only_if_that_was(root, tagged):
     people.create(root)
@@ -173,6 +235,7 @@ def test_a_recovered_version_that_outlives_its_table_is_closed_only_if_that_was(
     assert is_open(root, "open.good") == (not tagged)
     assert root.cli("table", "purge", NAME, "--yes").status == 0
     assert is_open(root, "open.good") == (not tagged)
+    assert client(root).governance.tags("open.good") == ([TAG] if tagged else [])
     client(root).governance.remove_tags("open.good", TAG)
     assert is_open(root, "open.good")
 

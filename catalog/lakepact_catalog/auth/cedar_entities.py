@@ -73,9 +73,8 @@ def _with_present_names(
         for table_id in _judged_as(target):
             if table_id in live and warehouse:
                 aliases.append(privileges.table(warehouse, live[table_id], table_id))
-            elif (
-                table_id in dropped
-            ):  # its containers' names may have been reused, so it keeps those of the target
+            elif table_id in dropped:
+                # Its containers' names may have been reused, so it keeps those of the target.
                 aliases.append(replace(target, id=table_id, name=format_name(dropped[table_id])))
         groups.append(list(dict.fromkeys(aliases)))
     return groups

@@ -88,7 +88,7 @@ def apply(
         contracts.save(connection, warehouse, saved)  # the clauses' line numbers follow the new wording
     leaving = [state.contract for state in (stored, before) if state and state.contracts]
     for record in records.values():
-        protecting_tags.note_contract_tags(connection, record, leaving, after.contracts[:1])
+        protecting_tags.mark_lapsed(connection, record, leaving, after.contract if after.contracts else None)
     if before and before.stage == "draft" != after.stage:
         draft_trials.forget(connection, warehouse, step.contract)
     events = _TransitionEvents(unit, warehouse, saved.id, records, now)

@@ -15,6 +15,7 @@ from lakepact_catalog.model.privileges import Privilege
 from lakepact_catalog.model.records import Warehouse
 from lakepact_catalog.store import data_policies, policies, tables, tags
 from lakepact_catalog.store.policies import PolicyName
+from lakepact_catalog.store.protecting_tags import TagKeeper
 from lakepact_common.errors import AccessDeniedError, BadRequestError, ConflictError
 from lakepact_common.models import LongStr, RequestModel, ResponseModel, ShortStr, parse_identifier
 from lakepact_common.names import fold_case, in_region
@@ -78,6 +79,7 @@ class GovernanceService:
         warehouse = resolved.in_warehouse()
         if removed:
             self._check_removal(caller, warehouse, removed)
+            self._check_settled(resolved, removed)
         columns = [column] if column or not removed else ["", *self._dropped_columns(resolved)]
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
@@ -156,6 +158,20 @@ class GovernanceService:
                 str(warehouse.securable),
             )
 
+    def _check_settled(self, resolved: ResolvedSecurable, removed: list[str]) -> None:
+        """Otherwise the removal would seem to succeed, and the tag would come back."""
+        for tag in self._protecting_tags(resolved):
+            if tag.lapsed and fold_case(tag.tag) in map(fold_case, removed):
+                raise ConflictError(
+                    f"The tag {tag.tag} has just left a contract of {resolved.target.name}, and can be removed once "
+                    "a worker has seen that. Try again in a moment, or check the workers: lakepact status"
+                )
+
+    def _protecting_tags(self, resolved: ResolvedSecurable) -> list[tags.Tag]:
+        with self.log.database.read() as connection:
+            keeper = TagKeeper(connection, resolved.in_warehouse(), self.access.denying_tags)
+            return keeper.protecting(tags.of_target(connection, resolved.target.key))
+
     def _dropped_columns(self, resolved: ResolvedSecurable) -> set[str]:
         """Returns the keys of the tagged columns that a table no longer has. Their tags go with the table's."""
         warehouse = resolved.in_warehouse()
@@ -185,7 +201,12 @@ class GovernanceService:
     def _tags(self, resolved: ResolvedSecurable, column: str) -> TagList:
         with self.log.database.read() as connection:
             own_tags = tags.of_target(connection, resolved.target.key)
-        return TagList(tags=sorted({tag.tag for tag in own_tags if tag.column == column}))
+        shown = {tag.tag for tag in own_tags if tag.column == column}
+        if not column and (protecting := self._protecting_tags(resolved)):
+            # These keep the table closed, and there is no column to list them on.
+            dropped = self._dropped_columns(resolved)
+            shown |= {tag.tag for tag in protecting if tag.column in dropped and not tag.by_contract}
+        return TagList(tags=sorted(shown))
 
 
 def _save_policy(

@@ -13,9 +13,9 @@ from sqlalchemy import Connection
 from lakepact_catalog.model import privileges
 from lakepact_catalog.model.privileges import Securable
 from lakepact_catalog.model.records import TableRecord, Warehouse
-from lakepact_catalog.store import contracts, data_policies, departed_tags, tables, tags
+from lakepact_catalog.store import contracts, data_policies, departed_tags, mirrors, tables, tags
 from lakepact_catalog.store.tags import Tag
-from lakepact_common.names import Identifier, fold_case
+from lakepact_common.names import Identifier, fold_case, fold_path
 from lakepact_contracts.model import Contract
 from lakepact_iceberg.metadata.table import Table
 
@@ -25,9 +25,8 @@ class ContractTags:
     """What a table's contracts say of its tags."""
 
     tags: Collection[Tag]
-    promised: Collection[
-        str
-    ]  # the keys of the columns that they name, and an empty one if there is a contract
+    # The keys of the columns that they name, and an empty one if there is a contract.
+    promised: Collection[str]
     columns: Mapping[str, str]  # the key of each column that the table has ever had, by its `tags.name_key`
 
 
@@ -39,6 +38,9 @@ class TagKeeper:
     warehouse: Warehouse
     denying: frozenset[str]  # see `AccessControl.denying_tags`
 
+    def protecting(self, candidates: Iterable[Tag]) -> list[Tag]:
+        return [tag for tag in candidates if fold_case(tag.tag) in self._protecting_keys]
+
     def move(self, record: TableRecord, new_name: Identifier) -> None:
         """A table loses the tags of the namespaces that it leaves."""
         self._keep(f"table:{record.id}", self._inherited(record.name, but_not_by=new_name))
@@ -46,21 +48,25 @@ class TagKeeper:
     def leave_name(self, record: TableRecord) -> None:
         """A table that is renamed or dropped leaves the contracts of its name."""
         governing = contracts.governing(self.connection, self.warehouse, record.name)
-        note_contract_tags(self.connection, record, [stored.state.contract for stored in governing])
+        mark_lapsed(self.connection, record, [stored.state.contract for stored in governing])
 
     def drop(self, record: TableRecord, now: float) -> None:
         """The table may come back as a new one with the same UUID. Those derived from it may be in other namespaces."""
         self.leave_name(record)
         for derived in tables.with_id_prefix(self.connection, f"{record.id}."):
             self._keep(f"table:{derived.id}", self._inherited(record.name, but_not_by=derived.name))
-        had = [*tags.of_target(self.connection, f"table:{record.id}"), *self._inherited(record.name)]
-        departed_tags.save(self.connection, self.warehouse, record.uuid, self._protecting(had), now)
+        had = self._protection_of(record)
+        departed_tags.save(self.connection, self.warehouse, record.uuid, had, now)
+        for twin in self._twins(record) if had else ():
+            self._keep(f"table:{twin.id}", self._not_inherited(twin, had))
 
     def register(self, record: TableRecord) -> None:
-        """Gives a table what protected it when it was dropped, except what its namespaces give it now."""
+        """Gives a table what protected it when it was dropped, and what protects it under any other name."""
+        target = f"table:{record.id}"
         if had := departed_tags.lookup(self.connection, self.warehouse, record.uuid):
-            inherited = self._inherited(record.name)
-            tags.add(self.connection, f"table:{record.id}", (tag for tag in had if tag not in inherited))
+            tags.add(self.connection, target, self._not_inherited(record, had))
+        for twin in self._twins(record):
+            self._keep(target, self._not_inherited(record, self._protection_of(twin)))
 
     def drop_namespace(self, namespace: Securable, dropped_ids: Iterable[str]) -> None:
         """The tables that were dropped from it can still be brought back."""
@@ -75,8 +81,10 @@ class TagKeeper:
         lost = []
         for tag in lapsing:
             column = current.columns.get(tag.column) if tags.is_name_key(tag.column) else tag.column
-            if column is not None and column not in current.promised:
-                lost.append(replace(tag, column=column))
+            if column is not None and (tag.lapsed or column not in current.promised):
+                settled = replace(tag, column=column, lapsed=False)
+                if settled not in current.tags:
+                    lost.append(settled)
         self._keep(target, lost)
         tags.remove_by_contract(self.connection, target, lapsing)
         if new := set(current.tags) - stored:
@@ -97,6 +105,21 @@ class TagKeeper:
                 lost.append(replace(tag, column=tags.name_key(column.path)))
         self._keep(target, lost)
 
+    def _twins(self, record: TableRecord) -> list[TableRecord]:
+        """An upstream catalog may have one table under several names."""
+        if not self.warehouse.upstream:
+            return []
+        same = mirrors.by_uuid(self.connection, self.warehouse, record.uuid)
+        return [other for other in same if other.id != record.id]
+
+    def _protection_of(self, record: TableRecord) -> list[Tag]:
+        own = tags.of_target(self.connection, f"table:{record.id}")
+        return self.protecting([*own, *self._inherited(record.name)])
+
+    def _not_inherited(self, record: TableRecord, candidates: Iterable[Tag]) -> list[Tag]:
+        inherited = self._inherited(record.name)
+        return [tag for tag in candidates if tag not in inherited]
+
     def _inherited(self, name: Identifier, but_not_by: Identifier = ()) -> list[Tag]:
         """Returns the tags that a table of this name has from its namespaces, and one of the other name has not."""
         own, other = (
@@ -106,41 +129,41 @@ class TagKeeper:
         return [tag for found in tags.by_securable(self.connection, own - other).values() for tag in found]
 
     def _keep(self, target: str, lost: Iterable[Tag]) -> None:
-        if kept := [replace(tag, by_contract=False) for tag in self._protecting(lost)]:
+        if kept := [Tag(tag.column, tag.tag) for tag in self.protecting(lost)]:
             tags.add(self.connection, target, kept)
-
-    def _protecting(self, candidates: Iterable[Tag]) -> list[Tag]:
-        return [tag for tag in candidates if fold_case(tag.tag) in self._protecting_keys]
 
     @cached_property
     def _protecting_keys(self) -> frozenset[str]:
         return self.denying | data_policies.tag_keys(self.connection, self.warehouse)
 
 
-def note_contract_tags(
-    connection: Connection, record: TableRecord, leaving: Iterable[Contract], staying: Iterable[Contract] = ()
+def mark_lapsed(
+    connection: Connection, record: TableRecord, leaving: Iterable[Contract], staying: Contract | None = None
 ) -> None:
-    """Stores the tags that a table is about to lose with its contracts, since no worker may have stored them yet.
+    """Marks the tags of the columns that leave a contract. `staying` is the version that takes its place.
 
-    They go by name, because the table's metadata is not at hand. `TagKeeper.set_by_contract` settles them later.
+    No worker may have stored them yet, and the table's metadata is not at hand, so they go by the columns' names.
+    `TagKeeper.set_by_contract` settles them later.
     """
-
-    def tags_of(versions: Iterable[Contract]) -> set[Tag]:
-        return {
-            Tag(tags.name_key(path) if path else "", tag[: tags.MAX_LENGTH], by_contract=True)
-            for promises in filter(None, (version.table(record.name) for version in versions))
-            for path, tag in promises.tags
-        }
-
+    kept = staying.table(record.name) if staying else None
+    promised: set[Identifier] = set()
+    if kept:
+        paths = [*(promise.path for promise in kept.columns), *(path for path, _ in kept.tags)]
+        promised = {(), *map(fold_path, paths)}
+    lapsed = [
+        Tag(tags.name_key(path) if path else "", tag[: tags.MAX_LENGTH])
+        for promises in filter(None, (version.table(record.name) for version in leaving))
+        for path, tag in promises.tags
+        if fold_path(path) not in promised
+    ]
     if not record.asset:
-        tags.add_missing(connection, f"table:{record.id}", tags_of(leaving) - tags_of(staying))
+        tags.mark_lapsed(connection, f"table:{record.id}", lapsed)
 
 
 def hand_down(connection: Connection, source: Securable) -> None:
     """Gives a table's tags to the quarantines and old versions that outlive it. They have shared all of them so far."""
     if own := tags.of_target(connection, source.key):
-        handed = {
-            Tag(tag.column and tags.UNKNOWN_COLUMN, tag.tag) for tag in own
-        }  # their field ids may differ
+        # Their field ids may differ from the table's.
+        handed = {Tag(tag.column and tags.UNKNOWN_COLUMN, tag.tag) for tag in own}
         for derived in tables.with_id_prefix(connection, f"{source.id}."):
             tags.add(connection, f"table:{derived.id}", handed)

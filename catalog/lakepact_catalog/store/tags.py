@@ -30,6 +30,7 @@ tags = Table(
     Column("key", Key, primary_key=True, index=True),
     Column("by_contract", Boolean, primary_key=True),
     Column("tag", Text, nullable=False),
+    Column("lapsed", Boolean),
 )
 
 
@@ -38,6 +39,7 @@ class Tag:
     column: str
     tag: str
     by_contract: bool = False
+    lapsed: bool = False  # its column has left the contract, and no worker has settled that yet
 
 
 def column_key(table: table.Table, column: table.Column) -> str:
@@ -78,7 +80,9 @@ def by_securable(connection: Connection, targets: Collection[str]) -> dict[str, 
     by_target: dict[str, list[Tag]] = {}
     for keys in chunks(targets):
         for row in connection.execute(select(tags).where(tags.c.target.in_(keys)).order_by(tags.c.key)):
-            by_target.setdefault(row.target, []).append(Tag(row.column, row.tag, row.by_contract))
+            by_target.setdefault(row.target, []).append(
+                Tag(row.column, row.tag, row.by_contract, bool(row.lapsed))
+            )
     return by_target
 
 
@@ -102,12 +106,14 @@ def add(connection: Connection, target: str, new_tags: Iterable[Tag]) -> None:
         raise BadRequestError(f"A table has at most {MAX_TAGS} tags")
 
 
-def add_missing(connection: Connection, target: str, new_tags: Collection[Tag]) -> None:
-    """It applies no limit, so that it refuses nothing."""
-    if new_tags:
-        connection.execute(
-            upsert(connection, tags).on_conflict_do_nothing(), [_row(target, tag) for tag in new_tags]
+def mark_lapsed(connection: Connection, target: str, lapsed: Iterable[Tag]) -> None:
+    """Adds those that are missing. It applies no limit, so that it refuses nothing."""
+    by_key = {(tag.column, fold_case(tag.tag)): replace(tag, by_contract=True, lapsed=True) for tag in lapsed}
+    if by_key:
+        statement = upsert(connection, tags).on_conflict_do_update(
+            index_elements=tags.primary_key, set_={"lapsed": True}
         )
+        connection.execute(statement, [_row(target, tag) for _, tag in sorted(by_key.items())])
 
 
 def _row(target: str, tag: Tag) -> Json:
@@ -118,6 +124,7 @@ def _row(target: str, tag: Tag) -> Json:
         "key": key,
         "by_contract": tag.by_contract,
         "tag": tag.tag,
+        "lapsed": tag.lapsed,
     }
 
 

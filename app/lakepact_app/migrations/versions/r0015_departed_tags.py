@@ -1,4 +1,4 @@
-"""Adds the protecting tags of tables that have left the catalog, and may be registered again."""
+"""Adds what keeps a protecting tag when its table leaves the catalog, or its column leaves a contract."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -9,6 +9,7 @@ down_revision = "0014"
 
 def upgrade() -> None:
     key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+    op.add_column("tags", sa.Column("lapsed", sa.Boolean(), nullable=True))
     op.create_table(
         "departed_tags",
         sa.Column("warehouse_id", key, nullable=False),
