@@ -45,9 +45,16 @@ def delete_expired_rows(container: Container) -> None:
     settings = container.settings
     now = container.log.clock()
     with container.database.write() as connection:
-        for store in (idempotency, reservations, scan_plans, sessions, submitted_forms, grant_changes):
+        for store in (
+            idempotency,
+            reservations,
+            scan_plans,
+            sessions,
+            submitted_forms,
+            grant_changes,
+            departed_tags,
+        ):
             store.expire(connection, now)
-        departed_tags.expire(connection, now)
         for store in (audit_log, table_history, check_history, usage):
             store.expire(connection, now - settings.audit_retention)
         refusals.expire(connection, now - settings.refusal_retention)

@@ -294,7 +294,7 @@ def release(state: ContractState, consumer: str) -> ContractState:
     """Approves the change that is under notice. If there is no notice, removes the consumer's signature."""
     signature = _require_signature(state, consumer)
     if state.notice is None:
-        return replace(state, signatures=tuple(other for other in state.signatures if other is not signature))
+        return _without(state, signature)
     return approve(state, consumer)
 
 

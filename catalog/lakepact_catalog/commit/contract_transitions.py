@@ -86,9 +86,11 @@ def apply(
             contracts.save_contact(connection, saved.id, signature)
     elif step.source:
         contracts.save(connection, warehouse, saved)  # the clauses' line numbers follow the new wording
-    leaving = [state.contract for state in (stored, before) if state and state.contracts]
-    for record in records.values():
-        protecting_tags.mark_lapsed(connection, record, leaving, after.contract if after.contracts else None)
+    staying = after.contract if after.contracts else None
+    accepted = [state.contract for state in (stored, before) if state and state.contracts]
+    if leaving := [version for version in accepted if version is not staying]:
+        for record in records.values():
+            protecting_tags.mark_lapsed(connection, record, leaving, staying)
     if before and before.stage == "draft" != after.stage:
         draft_trials.forget(connection, warehouse, step.contract)
     events = _TransitionEvents(unit, warehouse, saved.id, records, now)

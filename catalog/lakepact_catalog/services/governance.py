@@ -77,10 +77,13 @@ class GovernanceService:
         added = list(map(tags.validate, request.add))
         removed = list(map(tags.validate, request.remove))
         warehouse = resolved.in_warehouse()
+        columns = [column]
         if removed:
             self._check_removal(caller, warehouse, removed)
-            self._check_settled(resolved, removed)
-        columns = [column] if column or not removed else ["", *self._dropped_columns(resolved)]
+            own_tags, protecting = self._stored_tags(resolved)
+            _check_settled(resolved, protecting, removed)
+            if not column:
+                columns += self._dropped_columns(resolved, own_tags)
         with self.log.transaction() as transaction:
             resolved.lock(transaction.connection)
             for key in columns:
@@ -158,29 +161,22 @@ class GovernanceService:
                 str(warehouse.securable),
             )
 
-    def _check_settled(self, resolved: ResolvedSecurable, removed: list[str]) -> None:
-        """Otherwise the removal would seem to succeed, and the tag would come back."""
-        for tag in self._protecting_tags(resolved):
-            if tag.lapsed and fold_case(tag.tag) in map(fold_case, removed):
-                raise ConflictError(
-                    f"The tag {tag.tag} has just left a contract of {resolved.target.name}, and can be removed once "
-                    "a worker has seen that. Try again in a moment, or check the workers: lakepact status"
-                )
-
-    def _protecting_tags(self, resolved: ResolvedSecurable) -> list[tags.Tag]:
+    def _stored_tags(self, resolved: ResolvedSecurable) -> tuple[list[tags.Tag], list[tags.Tag]]:
+        """Returns all of the target's tags, and those of them that protect it."""
         with self.log.database.read() as connection:
+            own_tags = tags.of_target(connection, resolved.target.key)
             keeper = TagKeeper(connection, resolved.in_warehouse(), self.access.denying_tags)
-            return keeper.protecting(tags.of_target(connection, resolved.target.key))
+            return own_tags, keeper.protecting(own_tags)
 
-    def _dropped_columns(self, resolved: ResolvedSecurable) -> set[str]:
+    def _dropped_columns(self, resolved: ResolvedSecurable, among: list[tags.Tag]) -> set[str]:
         """Returns the keys of the tagged columns that a table no longer has. Their tags go with the table's."""
-        warehouse = resolved.in_warehouse()
+        if not (tagged := {tag.column for tag in among} - {""}):
+            return set()
         with self.log.database.read() as connection:
-            tagged = {tag.column for tag in tags.of_target(connection, resolved.target.key)} - {""}
-            record = tables.by_id(connection, resolved.target.id) if tagged else None
+            record = tables.by_id(connection, resolved.target.id)
         if record is None:
             return set()
-        table = self.resolver.tables.metadata_file(warehouse, record).table
+        table = self.resolver.tables.metadata_file(resolved.in_warehouse(), record).table
         return tags.dropped_columns(table, tagged)
 
     def _resolve_taggable(
@@ -199,14 +195,23 @@ class GovernanceService:
         return ResolvedSecurable(securable, warehouse, target.record.name), column
 
     def _tags(self, resolved: ResolvedSecurable, column: str) -> TagList:
-        with self.log.database.read() as connection:
-            own_tags = tags.of_target(connection, resolved.target.key)
+        own_tags, protecting = self._stored_tags(resolved)
         shown = {tag.tag for tag in own_tags if tag.column == column}
-        if not column and (protecting := self._protecting_tags(resolved)):
+        if not column:
             # These keep the table closed, and there is no column to list them on.
-            dropped = self._dropped_columns(resolved)
+            dropped = self._dropped_columns(resolved, protecting)
             shown |= {tag.tag for tag in protecting if tag.column in dropped and not tag.by_contract}
         return TagList(tags=sorted(shown))
+
+
+def _check_settled(resolved: ResolvedSecurable, protecting: list[tags.Tag], removed: list[str]) -> None:
+    """Otherwise the removal would seem to succeed, and the tag would come back."""
+    for tag in protecting:
+        if tag.lapsed and fold_case(tag.tag) in map(fold_case, removed):
+            raise ConflictError(
+                f"The tag {tag.tag} has just left a contract of {resolved.target.name}, and can be removed once "
+                "a worker has seen that. Try again in a moment, or check the workers: lakepact status"
+            )
 
 
 def _save_policy(
